@@ -1,0 +1,61 @@
+"""Axes and shapes, whether or not their sizes are known while tracing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import tensorflow as tf
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from ._dtypes import Array
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+Shape: TypeAlias = int | tuple[int, ...]
+
+
+def axis_of(x: Array, axis: int) -> int:
+    """`axis` counted from the front. Out of range, it is both an IndexError and a ValueError."""
+    return normalize_axis_index(axis, len(x.shape))
+
+
+def axes_of(x: Array, axis: int | Sequence[int] | None) -> tuple[int, ...]:
+    """The distinct axes that `axis` names, counted from the front; `None` names them all."""
+    if axis is None:
+        return tuple(range(len(x.shape)))
+    if isinstance(axis, int) or not isinstance(axis, Iterable):
+        return (axis_of(x, axis),)
+    return normalize_axis_tuple(tuple(axis), len(x.shape))
+
+
+def sole_axis(x: Array, axis: int | None) -> int:
+    """`axis`, which may be left out for a vector."""
+    if axis is None and len(x.shape) != 1:
+        raise ValueError(f"axis is required for an array of {len(x.shape)} dimensions")
+    return axis_of(x, axis or 0)
+
+
+def sizes(x: Array) -> list[Any]:
+    """The shape of `x`: integers where they are known, 0-d tensors elsewhere."""
+    static = x.shape.as_list()
+    if None not in static:
+        return list(static)
+    dynamic = tf.shape(x)
+    return [dynamic[i] if size is None else size for i, size in enumerate(static)]
+
+
+def vector(values: int | Iterable[Any]) -> Any:
+    """A shape or a list of axes in a form that TensorFlow reads as an integer vector."""
+    if isinstance(values, tf.Tensor):
+        return [values] if values.shape.rank == 0 else values
+    items = list(values) if isinstance(values, Iterable) else [values]
+    if all(type(item) is int and item < 2**31 for item in items):
+        # A list sends an eager operation down its slow path, and an empty one is read as float32.
+        return np.array(items, np.int32)
+    return items
+
+
+def flatten(x: Array) -> Array:
+    """`x` as a vector."""
+    return x if len(x.shape) == 1 else tf.raw_ops.Reshape(tensor=x, shape=vector(-1))
