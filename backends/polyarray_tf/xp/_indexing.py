@@ -7,7 +7,7 @@ import tensorflow as tf
 from ._dtypes import Array
 from ._manipulation import moveaxis
 from ._operands import cast, tensor
-from ._shapes import axis_of, sizes, sole_axis
+from ._shapes import axis_of, gather, sizes, sole_axis
 
 
 def _positions(indices: Array, x: Array, axis: int) -> Array:
@@ -28,9 +28,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     """The elements of `x` at `indices` along an axis. Negative indices count from the end."""
     x = tensor(x)
     axis = sole_axis(x, axis)
-    positions = _positions(tensor(indices), x, axis)
-    # Given axis 0, the gradient is an IndexedSlices. Given the same axis as a negative, a tensor.
-    return tf.raw_ops.GatherV2(params=x, indices=positions, axis=axis - len(x.shape))
+    return gather(x, _positions(tensor(indices), x, axis), axis)
 
 
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
@@ -51,4 +49,4 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
 def gather_rows(x: Array, positions: Array) -> Array:
     """Pick from the last axis of `x`, each row by its own row of `positions`."""
     last = len(x.shape) - 1
-    return tf.raw_ops.GatherV2(params=x, indices=positions, axis=last or -1, batch_dims=last)
+    return gather(x, positions, last, batch_dims=last)

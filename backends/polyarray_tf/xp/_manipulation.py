@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ._dtypes import Array
 from ._operands import cast, promote, tensor
-from ._shapes import Axes, axes_of, axis_of, flatten, sizes, vector
+from ._shapes import Axes, axes_of, axis_of, flatten, gather, sizes, vector
 
 
 def broadcast_arrays(*arrays: Array) -> list[Array]:
@@ -120,9 +120,8 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     x = flatten(tensor(x)) if axis is None else tensor(x)
     axis = axis_of(x, axis or 0)
     counts = repeats if isinstance(repeats, int) else cast(tensor(repeats), tf.int32)
-    # Repeating positions, not values, serves every dtype. The negative axis is explained in `take`.
-    positions = tf.repeat(tf.range(sizes(x)[axis]), counts, axis=0)
-    return tf.raw_ops.GatherV2(params=x, indices=positions, axis=axis - len(x.shape))
+    # Repeating positions, not values, serves every dtype.
+    return gather(x, tf.repeat(tf.range(sizes(x)[axis]), counts, axis=0), axis)
 
 
 def reshape(x: Array, /, shape: tuple[int, ...], *, copy: bool | None = None) -> Array:

@@ -59,3 +59,13 @@ def vector(values: int | Iterable[Any]) -> Any:
 def flatten(x: Array) -> Array:
     """`x` as a vector."""
     return x if len(x.shape) == 1 else tf.raw_ops.Reshape(tensor=x, shape=vector(-1))
+
+
+def gather(x: Array, positions: Array, axis: int, batch_dims: int = 0) -> Array:
+    """Pick `positions` along an axis, both counted from the front."""
+    shape = x.shape.as_list()
+    if 0 in shape:
+        x = tf.stop_gradient(x)  # TensorFlow's gradient can raise here, and would have no elements.
+    # Given axis 0, the gradient is an IndexedSlices. Given the same axis as a negative, a tensor.
+    axis = axis or -len(shape)
+    return tf.raw_ops.GatherV2(params=x, indices=positions, axis=axis, batch_dims=batch_dims)
