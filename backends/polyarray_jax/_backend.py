@@ -1,0 +1,162 @@
+"""Arrays, devices and transforms in JAX."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export
+
+from polyarray import Backend
+from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
+from polyarray_jax._foreign import call_foreign, conjugate
+from polyarray_jax._nest import JaxNest
+from polyarray_jax._placeholders import placeholder
+
+
+class JaxBackend(Backend):
+    name = "jax"
+    xp = jnp
+    nest = JaxNest()
+    mutable = False
+    alignment = 64
+    placeholder_types = (jax.ShapeDtypeStruct,)
+    narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
+
+    def is_array_type(self, cls: type) -> bool:
+        return issubclass(cls, (jax.Array, jax.core.Tracer))
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        return native if isinstance(native, np.dtype) else None
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return dtype if _is_supported(dtype) else None
+
+    def narrow(self, dtype: DType) -> DType:
+        narrowed: DType = jax.dtypes.canonicalize_dtype(dtype)
+        return narrowed
+
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        devices = array.sharding.device_set
+        is_view = len(devices) == 1 and next(iter(devices)).platform == "cpu"
+        return np.asarray(array), is_view
+
+    def from_host(self, host: HostArray) -> Array:
+        # Naming a device would commit the array to it, and it could then meet no other device's.
+        with jax.default_device(self.devices().get("cpu:0")):
+            return jax.device_put(host)
+
+    def to_dlpack(self, array: Array) -> Any:
+        return array.block_until_ready()
+
+    def stack(self, arrays: list[Array], axis: int) -> Array:
+        # Compiled, the stack of a long list takes one dispatch in place of dozens.
+        return _stack(arrays, axis)
+
+    def join(self, arrays: list[Array]) -> Array:
+        return _join(arrays)
+
+    def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        return list(_split(vector, tuple(shapes)))
+
+    def devices(self) -> dict[str, Any]:
+        return dict(_devices())
+
+    def device(self, array: Array) -> Any:
+        if isinstance(array, jax.core.Tracer):
+            return None
+        sharding = array.sharding
+        return next(iter(sharding.device_set)) if len(sharding.device_set) == 1 else sharding
+
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        if copy:
+            array = jnp.copy(array)
+        if device is not None and not (_is_committed(array) and array.device == device):
+            array = jax.device_put(array, device)
+        # Copies are asynchronous, and the source may be a view of memory that is about to change.
+        return jax.block_until_ready(array) if copy else array
+
+    def placeholders(self, specs: list[Spec]) -> list[Any]:
+        return [placeholder(spec) for spec in specs]
+
+    def jit(self, fn: FlatFunction) -> FlatFunction:
+        compiled: FlatFunction = jax.jit(fn)
+        return compiled
+
+    def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
+        return list(jax.vmap(fn, in_axes=(axes,))(arrays))
+
+    def vjp(
+        self, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
+        def of_wanted(chosen: list[Array]) -> list[Array]:
+            replaced = dict(zip(wanted, chosen))
+            return fn([replaced.get(i, array) for i, array in enumerate(arrays)])
+
+        outputs, pullback = jax.vjp(of_wanted, [arrays[i] for i in wanted])
+
+        def pull(cotangents: list[Array | None]) -> list[Array]:
+            filled = [_zero_cotangent(y) if c is None else c for y, c in zip(outputs, cotangents)]
+            return conjugate(pullback(conjugate(filled))[0])
+
+        return outputs, pull
+
+    def custom_vjp(self, call: ForeignCall, arrays: list[Array]) -> list[Array]:
+        return call_foreign(call, arrays)
+
+    def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
+        direct = jax.jit(fn)
+        platforms = sorted({"cpu", export.default_export_platform()})
+        exported = export.export(direct, platforms=platforms)(self.placeholders(specs))
+        compiled = jax.jit(exported.call)
+
+        def run(arrays: list[Array]) -> list[Array]:
+            # JAX takes a symbolic size to be at least 1, so an empty array needs its own trace.
+            return list((direct if any(x.size == 0 for x in arrays) else compiled)(arrays))
+
+        return run
+
+
+@functools.cache
+def _devices() -> dict[str, Any]:
+    found = list(jax.local_devices())
+    platforms = jax.config.jax_platforms
+    if found[0].platform != "cpu" and (not platforms or "cpu" in platforms):
+        found = [*jax.local_devices(backend="cpu"), *found]
+    return {
+        f"{platform}:{index}": device
+        for platform, devices in itertools.groupby(found, lambda device: device.platform)
+        for index, device in enumerate(devices)
+    }
+
+
+@functools.cache
+def _is_supported(dtype: DType) -> bool:
+    numeric = dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number)
+    return bool(numeric and hasattr(jnp, dtype.name))
+
+
+def _is_committed(array: Array) -> bool:
+    return not isinstance(array, jax.core.Tracer) and array.committed
+
+
+_stack = jax.jit(jnp.stack, static_argnums=1)
+_join = jax.jit(lambda arrays: jnp.concatenate([array.ravel() for array in arrays]))
+
+
+def _split_eagerly(vector: Array, shapes: tuple[tuple[int, ...], ...]) -> list[Array]:
+    pieces = jax.lax.split(vector, [math.prod(shape) for shape in shapes])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes)]
+
+
+_split = jax.jit(_split_eagerly, static_argnums=1)
+
+
+def _zero_cotangent(output: Array) -> Array:
+    if jnp.issubdtype(output.dtype, jnp.inexact):
+        return jnp.zeros_like(output)
+    return np.zeros(output.shape, jax.dtypes.float0)

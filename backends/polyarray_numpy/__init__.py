@@ -1,0 +1,109 @@
+"""The NumPy backend."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from polyarray import Backend, ConversionError
+from polyarray._errors import impure
+from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
+
+__all__ = ["NumpyBackend"]
+
+
+class NumpyBackend(Backend):
+    """Arrays in host memory. Transforms run the function as it is."""
+
+    name = "numpy"
+    strided = True
+
+    @functools.cached_property
+    def xp(self) -> Any:  # type: ignore[override]
+        import array_api_compat.numpy  # Loads every NumPy submodule, which most callers never need.
+
+        return array_api_compat.numpy
+
+    def is_array_type(self, cls: type) -> bool:
+        return issubclass(cls, (np.ndarray, np.generic)) and not issubclass(cls, np.character)
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        if not isinstance(native, np.dtype):
+            return None
+        return native if native.isnative else native.newbyteorder("=")
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return dtype
+
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        if type(array) is np.ndarray:
+            return array, True
+        if np.ma.is_masked(array):
+            raise ConversionError("a masked array would lose its mask; call .filled(value) first")
+        return np.asarray(array), isinstance(array, np.ndarray)
+
+    def from_host(self, host: HostArray) -> Array:
+        return host
+
+    def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        pieces, start = [], 0
+        for shape in shapes:
+            end = start + math.prod(shape)
+            pieces.append(vector[start:end].reshape(shape))
+            start = end
+        return pieces
+
+    def devices(self) -> dict[str, Any]:
+        return {"cpu:0": "cpu"}
+
+    def device(self, array: Array) -> Any:
+        return "cpu"
+
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        if device not in (None, "cpu"):
+            raise TypeError("not a NumPy device")
+        return array.copy() if copy else array
+
+    def jit(self, fn: FlatFunction) -> FlatFunction:
+        return functools.partial(_call_pure, fn)
+
+    def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
+        moved = [x if axis is None else np.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes)]
+        size = next(len(x) for x, axis in zip(moved, axes) if axis is not None)
+        if size == 0:
+            # With no row to call `fn` on, a made-up one gives the shapes of the outputs.
+            row = [x if a is None else np.zeros(x.shape[1:], x.dtype) for x, a in zip(moved, axes)]
+            with np.errstate(all="ignore"):
+                return [np.empty((0, *out.shape), out.dtype) for out in fn(row)]
+        rows = [
+            _call_pure(fn, [x if axis is None else x[i, ...] for x, axis in zip(moved, axes)])
+            for i in range(size)
+        ]
+        return [np.stack(column) for column in zip(*rows)]
+
+    def custom_vjp(self, call: ForeignCall, arrays: list[Array]) -> list[Array]:
+        return call.run(arrays)
+
+    def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
+        return self.jit(fn)
+
+
+def _call_pure(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+    """Call `fn` on read-only views, so that what fails when traced fails here too."""
+    views = [array.view() if isinstance(array, np.ndarray) else array for array in arrays]
+    for view in views:
+        if isinstance(view, np.ndarray):
+            view.flags.writeable = False
+    try:
+        outputs = fn(views)
+    except ValueError as error:
+        if "read-only" in str(error):
+            raise impure("wrote to an argument in place") from error
+        raise
+    originals = {id(view): array for view, array in zip(views, arrays)}
+    return [
+        originals.get(id(y), y) if id(y) in originals or y.flags.writeable else y.copy()
+        for y in outputs
+    ]

@@ -1,0 +1,5 @@
+"""The TensorFlow backend."""
+
+from polyarray_tf._backend import TensorFlowBackend
+
+__all__ = ["TensorFlowBackend"]

@@ -1,0 +1,169 @@
+"""Arrays, variables, devices and placeholders in TensorFlow."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import tensorflow as tf
+
+from polyarray import Backend
+from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
+from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._nest import TensorFlowNest
+
+_STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
+_NO_DLPACK = [
+    np.dtype(getattr(ml_dtypes, n)) for n in ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
+]
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+_FROM_NUMPY = {
+    dtype: tf.as_dtype(dtype)
+    for dtype in map(
+        np.dtype, [*_STANDARD.split(), "complex64", "complex128", _BFLOAT16, *_NO_DLPACK]
+    )
+}
+_TO_NUMPY = {native: dtype for dtype, native in _FROM_NUMPY.items()} | {tf.string: np.dtype(object)}
+_EagerTensor = tf.__internal__.EagerTensor
+
+
+class TensorFlowBackend(Backend):
+    name = "tensorflow"
+    xp = xp
+    nest = TensorFlowNest()
+    mutable = False
+    alignment = 64
+    variable_types = (tf.Variable,)
+    placeholder_types = (tf.TensorSpec,)
+
+    model_variables = staticmethod(_models.model_variables)
+    jit = staticmethod(_transforms.jit)
+    vmap = staticmethod(_transforms.vmap)
+    vjp = staticmethod(_transforms.vjp)
+    custom_vjp = staticmethod(_foreign.call_foreign)
+
+    def is_array_type(self, cls: type) -> bool:
+        return issubclass(cls, (tf.Tensor, tf.Variable))
+
+    def shape(self, array: Array) -> tuple[Any, ...] | None:
+        shape = array.shape
+        return None if shape.rank is None else tuple(shape.as_list())
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        return _TO_NUMPY.get(native) if isinstance(native, tf.DType) else None
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return _FROM_NUMPY.get(dtype)
+
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        if isinstance(array, tf.Variable):
+            # An assignment never writes to memory that a tensor read earlier still uses.
+            array = tf.convert_to_tensor(array)
+        if not isinstance(array, _EagerTensor):
+            raise TypeError("a variable has no values while a function is being traced")
+        host = array._numpy()  # The public `numpy()` copies.
+        is_view = isinstance(host, np.ndarray) and "CPU" in array.backing_device
+        host = np.asarray(host).view()
+        host.flags.writeable = False  # The tensor keeps hold of a copy from a GPU too.
+        return host, is_view and array.dtype != tf.string
+
+    def from_host(self, host: HostArray) -> Array:
+        if not tf.executing_eagerly():
+            return tf.constant(host)
+        if host.dtype in _NO_DLPACK or host.size == 0:
+            with tf.device("CPU:0"):
+                return tf.constant(host)
+        bits = host.view(np.int16) if host.dtype == _BFLOAT16 else host
+        tensor = tf.experimental.dlpack.from_dlpack(np.asarray(_Exportable(bits)).__dlpack__())
+        if bits is host:
+            return tensor
+        with tf.device("CPU:0"):
+            return tf.bitcast(tensor, tf.bfloat16)
+
+    def to_dlpack(self, array: Array) -> Any:
+        tensor = tf.convert_to_tensor(array)
+        # TensorFlow keeps the int32 tensors of a GPU in host memory.
+        return tensor if "GPU" in tensor.backing_device and tensor.dtype != tf.string else None
+
+    def from_dlpack(self, producer: Any) -> Array:
+        return tf.experimental.dlpack.from_dlpack(producer.__dlpack__())
+
+    def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        pieces = tf.split(vector, [math.prod(shape) for shape in shapes])
+        return [x if len(shape) == 1 else tf.reshape(x, shape) for x, shape in zip(pieces, shapes)]
+
+    def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
+        with tf.device(array.device):
+            return tf.Variable(array, trainable=trainable, name=_graph_name(name))
+
+    def assign(self, variables: list[Array], values: list[Array]) -> None:
+        for variable, value in zip(variables, values):
+            variable.assign(value, read_value=False)
+
+    def devices(self) -> dict[str, Any]:
+        return {str(self.device_name(d)): d.name for d in tf.config.list_logical_devices()}
+
+    def device(self, array: Array) -> Any:
+        if isinstance(array, tf.Variable):
+            return array.device if tf.executing_eagerly() else None
+        return array.device if isinstance(array, _EagerTensor) else None
+
+    def device_name(self, device: Any) -> str | None:
+        if isinstance(device, tf.config.LogicalDevice):
+            device = device.name
+        elif isinstance(device, tf.DeviceSpec):
+            device = device.to_string()
+        return device.rpartition("device:")[2].lower() if isinstance(device, str) else None
+
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        if device is not None and not isinstance(device, str):
+            raise TypeError("not a TensorFlow device")
+        if not copy and self.device_name(array.device) == self.device_name(device):
+            return array
+        with tf.device(device or array.device or None):
+            return (_deep_copy if copy else tf.identity)(tf.convert_to_tensor(array))
+
+    def placeholders(self, specs: list[Spec]) -> list[Any]:
+        described = _tensor_specs(specs)
+        if tf.executing_eagerly() or tf.inside_function():
+            return described
+        return [tf.compat.v1.placeholder(s.dtype, s.shape, s.name) for s in described]
+
+    def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
+        return _transforms.trace(fn, _tensor_specs(specs))
+
+
+class _Exportable:
+    """Presents memory as writable, since NumPy gives TensorFlow's DLPack version nothing else."""
+
+    def __init__(self, host: HostArray) -> None:
+        self._host = host
+        interface = host.__array_interface__
+        self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _deep_copy(tensor: Array) -> Any:
+    # tf.identity shares memory, and DeepCopy has no gradient of its own.
+    return tf.raw_ops.DeepCopy(x=tensor), lambda cotangent: cotangent
+
+
+def _tensor_specs(specs: list[Spec]) -> list[Any]:
+    return [
+        tf.TensorSpec(
+            [size if isinstance(size, int) else None for size in spec.shape],
+            _FROM_NUMPY[spec.dtype],
+            _graph_name(spec.name),
+        )
+        for spec in specs
+    ]
+
+
+def _graph_name(name: str | None) -> str | None:
+    """Fit any text to the names that a graph accepts."""
+    if not name:
+        return None
+    cleaned = re.sub(r"[^A-Za-z0-9_.\-/]+", "_", name).rstrip("/")
+    return cleaned if cleaned[:1].isalnum() else f"x{cleaned}"

@@ -1,0 +1,74 @@
+"""jit, vmap, vjp and trace for functions of flat lists of tensors."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from polyarray.backend import Array, FlatFunction
+from polyarray_tf import xp
+
+
+def _tensors(arrays: list[Array]) -> list[Array]:
+    """Read variables, so that a function can't write to them and isn't traced again for them."""
+    return [tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x for x in arrays]
+
+
+def trace(fn: FlatFunction, specs: list[Any]) -> FlatFunction:
+    # AutoGraph would let Python branch on a traced value here, and in no other framework.
+    function = tf.function(lambda *arrays: fn(list(arrays)), autograph=False)
+    concrete = function.get_concrete_function(*specs)
+
+    def run(arrays: list[Array]) -> list[Array]:
+        # The core has already matched the arguments, which is most of the cost of a public call.
+        return list(concrete._call_flat(_tensors(arrays), concrete.captured_inputs))
+
+    return run
+
+
+def jit(fn: FlatFunction) -> FlatFunction:
+    traced: list[FlatFunction] = []
+
+    def run(arrays: list[Array]) -> list[Array]:
+        if not traced:
+            traced.append(trace(fn, [tf.TensorSpec(x.shape, x.dtype) for x in arrays]))
+        return traced[0](arrays)
+
+    return run
+
+
+def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
+    arrays = _tensors(arrays)
+    mapped = {i: xp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
+
+    def row(items: dict[int, Array]) -> list[Array]:
+        return fn([items.get(i, array) for i, array in enumerate(arrays)])
+
+    converted = tf.autograph.experimental.do_not_convert(row)
+    return list(tf.vectorized_map(converted, mapped, warn=False))
+
+
+def vjp(
+    fn: FlatFunction, arrays: list[Array], wanted: list[int]
+) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
+    arrays = _tensors(arrays)
+    # A tape follows tensors, so one that is passed twice, or closed over, would add up gradients.
+    for i in wanted:
+        arrays[i] = tf.identity(arrays[i])
+    sources = [arrays[i] for i in wanted]
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+        tape.watch(sources)
+        outputs = fn(arrays)
+
+    def pull(cotangents: list[Array | None]) -> list[Array]:
+        given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None]
+        gradients = [None] * len(sources)
+        if given and sources:
+            gradients = tape.gradient([y for y, _ in given], sources, [c for _, c in given])
+        # The gradient of a gather is a tf.IndexedSlices.
+        return [
+            tf.zeros_like(x) if g is None else tf.convert_to_tensor(g)
+            for x, g in zip(sources, gradients)
+        ]
+
+    return outputs, pull

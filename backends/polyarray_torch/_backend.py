@@ -1,0 +1,140 @@
+"""Arrays, variables and devices in PyTorch."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat.torch
+import ml_dtypes
+import numpy as np
+import torch
+
+from polyarray import Backend, ConversionError
+from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
+from polyarray_torch import _foreign, _transforms
+from polyarray_torch._nest import TorchNest
+
+_STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
+_EXTRA = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
+
+# torch and NumPy exchange none of the extra dtypes, so those cross as integers of the same width.
+_EXTRA_DTYPES = {getattr(torch, n): np.dtype(getattr(ml_dtypes, n)) for n in _EXTRA.split()}
+_TO_NUMPY = {
+    **{getattr(torch, n): np.dtype(n) for n in [*_STANDARD.split(), "complex64", "complex128"]},
+    **_EXTRA_DTYPES,
+}
+_FROM_NUMPY = {dtype: native for native, dtype in _TO_NUMPY.items()}
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    xp = array_api_compat.torch
+    nest = TorchNest()
+    strided = True
+    variable_types = (torch.nn.Parameter,)
+
+    jit = staticmethod(_transforms.jit)
+    vmap = staticmethod(_transforms.vmap)
+    vjp = staticmethod(_transforms.vjp)
+    custom_vjp = staticmethod(_foreign.call_foreign)
+
+    def is_array_type(self, cls: type) -> bool:
+        return issubclass(cls, torch.Tensor)
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        return _TO_NUMPY.get(native) if isinstance(native, torch.dtype) else None
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return _FROM_NUMPY.get(dtype)
+
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        is_view = array.is_cpu and not (array.is_conj() or array.is_neg())
+        if type(array) not in _transforms.PLAIN and hasattr(array, "full_tensor"):
+            # A DTensor has no memory of its own. When replicated, its full tensor is a view.
+            array, is_view = array.full_tensor().detach().clone(), False
+        if array.is_meta:
+            raise ConversionError("a tensor on the meta device has no values")
+        extra = _EXTRA_DTYPES.get(array.dtype)
+        if extra is None:
+            return array.numpy(force=True), is_view
+        bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * extra.itemsize}"))
+        return bits.numpy(force=True).view(extra), is_view
+
+    def from_host(self, host: HostArray) -> Array:
+        native = _FROM_NUMPY[host.dtype]
+        if native in _EXTRA_DTYPES:
+            return torch.from_numpy(host.view(f"i{host.itemsize}")).view(native)
+        # On Linux, torch refuses `ulonglong`, which NumPy holds equal to `uint64`.
+        return torch.from_numpy(host.view(np.uint64) if native is torch.uint64 else host)
+
+    def to_dlpack(self, array: Array) -> Any:
+        plain = type(array) in _transforms.PLAIN and not (array.is_conj() or array.is_neg())
+        if not (plain and array.is_cuda and array.is_contiguous()) or array.data_ptr() % 64:
+            return None
+        torch.cuda.current_stream(array.device).synchronize()
+        return array.detach()
+
+    def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        pieces = vector.split_with_sizes([math.prod(shape) for shape in shapes])
+        return [x if len(shape) == 1 else x.view(shape) for x, shape in zip(pieces, shapes)]
+
+    def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
+        return torch.nn.Parameter(array.detach(), requires_grad=trainable)
+
+    def assign(self, variables: list[Array], values: list[Array]) -> None:
+        with torch.no_grad():
+            if all(type(variable) in _transforms.PLAIN for variable in variables):
+                torch._foreach_copy_(variables, values)
+                return
+            for variable, value in zip(variables, values):
+                variable.copy_(_distributed_like(variable, value))
+
+    def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
+        if not isinstance(model, torch.nn.Module):
+            return None
+        module: Any = model
+        found = [(name, x, x.requires_grad) for name, x in module.named_parameters()]
+        return found + [(name, x, False) for name, x in module.named_buffers()]
+
+    def devices(self) -> dict[str, Any]:
+        gpus = {f"gpu:{i}": torch.device("cuda", i) for i in range(torch.cuda.device_count())}
+        return {"cpu:0": torch.device("cpu"), **gpus, "meta:0": torch.device("meta")}
+
+    def device(self, array: Array) -> Any:
+        return None if _transforms.is_traced(array) else array.device
+
+    def device_name(self, device: Any) -> str | None:
+        if not isinstance(device, torch.device):
+            return None
+        return f"{'gpu' if device.type == 'cuda' else device.type}:{device.index or 0}"
+
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        if device is not None and not isinstance(device, torch.device):
+            raise TypeError("not a torch device")
+        if not copy:
+            return array.to(device)
+        return array.to(device, copy=True, memory_format=torch.contiguous_format)
+
+    def placeholders(self, specs: list[Spec]) -> list[Any]:
+        if all(isinstance(size, int) for spec in specs for size in spec.shape):
+            return [torch.empty(s.shape, dtype=_FROM_NUMPY[s.dtype], device="meta") for s in specs]
+        return [_shared_scope().tensor(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs]
+
+    def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
+        return _transforms.trace(fn, [(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs])
+
+
+@functools.cache
+def _shared_scope() -> Any:
+    from polyarray_torch._placeholders import SymbolicScope  # Imports SymPy, which is slow.
+
+    return SymbolicScope()
+
+
+def _distributed_like(variable: Array, value: Array) -> Array:
+    if not hasattr(variable, "device_mesh") or hasattr(value, "device_mesh"):
+        return value
+    from torch.distributed.tensor import distribute_tensor
+
+    return distribute_tensor(value, variable.device_mesh, variable.placements)

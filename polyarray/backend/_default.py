@@ -1,0 +1,89 @@
+"""Chooses the backend in which new arrays are made."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from contextvars import ContextVar
+
+from polyarray._errors import BackendError
+from polyarray.backend import _registry
+from polyarray.backend._interface import Backend
+from polyarray.backend._tracing import runs_at_trace_time, traced_as
+
+BackendLike = str | Backend | None
+
+_override: ContextVar[Backend | None] = ContextVar("polyarray_backend", default=None)
+_chosen: Backend | None = None
+
+
+@functools.cache
+def from_environment() -> str:
+    return os.environ.get("POLYARRAY_BACKEND", "").strip()
+
+
+@runs_at_trace_time
+def _resolve(name: str | None) -> str:
+    return get_backend(name).name
+
+
+def _traced_get_backend(name: BackendLike = None) -> Backend:
+    return name if isinstance(name, Backend) else getattr(_registry.shelf, _resolve(name))
+
+
+@traced_as(_traced_get_backend)
+def get_backend(name: BackendLike = None) -> Backend:
+    """Give the backend of this name, or the default one.
+
+    The default comes from `use_backend`, else `set_backend`, else `POLYARRAY_BACKEND`,
+    else it is NumPy.
+
+    >>> pa.get_backend(" NumPy ").name
+    'numpy'
+    """
+    if name is not None:
+        if isinstance(name, str):
+            return _registry.load(name)
+        if isinstance(name, Backend):
+            return name
+        raise BackendError(f"a backend is a name or a pa.Backend, found {type(name).__name__}")
+    chosen = _override.get() or _chosen
+    if chosen is not None:
+        return chosen
+    named = from_environment()
+    if not named:
+        return _registry.load(_registry.HOST)
+    try:
+        return _registry.load(named)
+    except BackendError as error:
+        raise BackendError(f"POLYARRAY_BACKEND={named}: {error}") from error.__cause__
+
+
+def host_backend() -> Backend:
+    return get_backend(_registry.HOST)
+
+
+def set_backend(name: BackendLike) -> None:
+    """Set the default backend of the whole process. `None` takes the setting back.
+
+    >>> pa.set_backend("numpy")
+    >>> pa.set_backend(None)
+    """
+    global _chosen
+    _chosen = None if name is None else get_backend(name)
+
+
+@contextlib.contextmanager
+def use_backend(name: BackendLike) -> Iterator[Backend]:
+    """Override the default backend for this thread or task, inside a `with` block.
+
+    >>> with pa.use_backend("numpy"):
+    ...     pa.variable([1.0]).value
+    array([1.], dtype=float32)
+    """
+    backend = get_backend(name)
+    token = _override.set(backend)
+    try:
+        yield backend
+    finally:
+        _override.reset(token)

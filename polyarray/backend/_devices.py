@@ -1,0 +1,47 @@
+"""Reads a device from any spelling, and names the device of an array."""
+
+import re
+from typing import Any
+
+from polyarray._errors import BackendError
+from polyarray.backend._interface import Array, Backend
+from polyarray.backend._registry import owner
+
+# The optional prefix is that of a full device path, as in "/job:a/device:GPU:0".
+_NAME = re.compile(r"(?:.*/)?(?:device:)?([a-z_]+)(?::([0-9]+))?")
+
+
+def resolve_device(device: Any, backend: Backend) -> Any:
+    """Give the backend's own device for a name or a device object. A sharding stays as it is."""
+    if device is None:
+        return None
+    name = device if isinstance(device, str) else backend.device_name(device)
+    if name is None:
+        return device
+    present = backend.devices()
+    if match := _NAME.fullmatch(name.strip().lower()):
+        kind = "gpu" if match[1] == "cuda" else match[1]
+        if (indexed := f"{kind}:{int(match[2] or 0)}") in present:
+            return present[indexed]
+    raise BackendError(f"{backend.name} has no device {name!r}; it has {', '.join(present)}")
+
+
+def place_of(array: Array, backend: Backend) -> Any:
+    """Give the name of an array's device, or its sharding, or `None` if it is traced."""
+    device = backend.device(array)
+    return None if device is None else backend.device_name(device) or device
+
+
+def device_of(array: Array) -> Any:
+    """Name the device that an array is on. For a sharded array, give its sharding.
+
+    >>> pa.device_of(np.zeros(3))
+    'cpu:0'
+    """
+    backend = owner(type(array))
+    if backend is None:
+        raise BackendError(f"expected an array, found {type(array).__name__}")
+    place = place_of(array, backend)
+    if place is None:
+        raise BackendError("a traced array is on no device; ask outside the traced function")
+    return place

@@ -1,0 +1,164 @@
+"""Dtypes: reading one from any spelling, sorting them into kinds, promoting and casting."""
+
+import functools
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from polyarray._errors import ConversionError
+from polyarray.backend import _registry
+from polyarray.backend._interface import Array, Backend, DType, HostArray
+from polyarray.backend._tracing import runs_at_trace_time
+
+ALIGNMENT = 64
+
+
+@runs_at_trace_time
+def as_dtype(dtype: Any) -> DType:
+    """Read a numeric dtype from a name, a Python type or any framework's dtype."""
+    if isinstance(dtype, str):
+        # A short code such as "f4" or "B" means something else in another letter case.
+        spellings = [dtype.strip(), dtype.strip().lower()]
+        found = next((known for name in spellings if (known := _parse(name)) is not None), None)
+    elif isinstance(dtype, (np.dtype, type)):
+        found = _parse(dtype)
+    else:
+        translations = (backend.numpy_dtype(dtype) for _, backend in _registry.active())
+        found = next((known for known in translations if known is not None), None)
+    if found is None or kind_of(found) is None:
+        raise ConversionError(
+            f"{dtype!r} is not a numeric dtype; use one such as 'float32', 'int64' or 'bool'"
+        )
+    return native_order(found)
+
+
+def _parse(spelling: Any) -> DType | None:
+    try:
+        dtype: DType = np.dtype(spelling)
+    except (TypeError, ValueError, SyntaxError):
+        return None
+    return dtype
+
+
+def native_order(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+@functools.cache
+def _kind_of(dtype: DType) -> str | None:
+    if dtype.type.__module__ == ml_dtypes.__name__:
+        # Their `kind` is mostly "V", as for a record.
+        return "int" if "int" in dtype.name else "complex" if "complex" in dtype.name else "float"
+    return {"b": "bool", "i": "int", "u": "int", "f": "float", "c": "complex"}.get(dtype.kind)
+
+
+@runs_at_trace_time
+def kind_of(dtype: DType) -> str | None:
+    """Give "bool", "int", "float" or "complex", or `None` for strings, objects and the like."""
+    return _kind_of(dtype)
+
+
+def is_inexact(dtype: DType | None) -> bool:
+    return dtype is not None and kind_of(dtype) in ("float", "complex")
+
+
+def dtype_of(array: Array, backend: Backend) -> DType:
+    dtype = backend.numpy_dtype(array.dtype)
+    if dtype is None:
+        raise ConversionError(
+            f"the {backend.name} dtype {array.dtype} has no counterpart outside {backend.name}; "
+            "store its raw data in a plain array"
+        )
+    return dtype
+
+
+@runs_at_trace_time
+def holds_exactly(wide: DType, dtype: DType) -> bool:
+    """Tell whether every value of `dtype` survives a round trip through `wide`."""
+    if wide == dtype or kind_of(dtype) == "bool":
+        return True
+    if not is_inexact(wide):
+        if kind_of(dtype) != "int" or kind_of(wide) != "int":
+            return False
+        inner, outer = ml_dtypes.iinfo(dtype), ml_dtypes.iinfo(wide)
+        return bool(outer.min <= inner.min and inner.max <= outer.max)
+    room = ml_dtypes.finfo(wide)
+    if kind_of(dtype) == "int":
+        # NumPy calls int64 to float64 safe, though it rounds.
+        return bool(ml_dtypes.iinfo(dtype).max <= 2 ** (room.nmant + 1))
+    needed = ml_dtypes.finfo(dtype)
+    return (kind_of(dtype) == "float" or kind_of(wide) == "complex") and bool(
+        needed.nmant <= room.nmant and room.minexp <= needed.minexp and needed.maxexp <= room.maxexp
+    )
+
+
+@runs_at_trace_time
+def promote(first: DType, second: DType) -> DType:
+    """Promote as NumPy does, on every backend."""
+    try:
+        return np.promote_types(first, second)
+    except TypeError:
+        if kind_of(first) is None or kind_of(second) is None:
+            raise
+    # NumPy has no rule for some pairs with a type from ml_dtypes, such as bfloat16 and float16.
+    return np.result_type(
+        *(np.promote_types(dtype, np.float32) for dtype in (first, second)),
+    )
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> HostArray:
+    """Allocate memory in C order that every framework can take over."""
+    size = dtype.itemsize
+    for length in shape:
+        size *= length
+    raw = np.empty(size + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % ALIGNMENT)
+
+
+def address(host: HostArray) -> int:
+    return int(host.__array_interface__["data"][0])
+
+
+def private_copy(host: HostArray, dtype: DType, fix: str = "") -> HostArray:
+    """Copy into aligned memory in one pass, refusing a value that `dtype` has no room for."""
+    if dtype.hasobject or kind_of(dtype) is None:
+        return host.copy()
+    result = aligned_empty(host.shape, dtype)
+    if host.dtype == dtype:
+        result[...] = host
+        return result
+    if host.size and not is_inexact(dtype) and not holds_exactly(dtype, host.dtype):
+        least, most = limits(dtype)
+        for extreme in (int(host.min()), int(host.max())):
+            if not least <= extreme <= most:
+                raise ConversionError(f"the value {extreme} doesn't fit in {dtype}{fix}")
+    with np.errstate(all="ignore"):
+        np.copyto(result, host, casting="unsafe")
+        if is_inexact(dtype) and not holds_exactly(dtype, host.dtype):
+            # Overflow sets no flag in a cast to a type from ml_dtypes, so look at the result.
+            finite = np.isfinite(result)
+            if not finite.all() and (lost := host[np.isfinite(host) & ~finite]).size:
+                raise ConversionError(f"the value {lost[0]} doesn't fit in {dtype}{fix}")
+    return result
+
+
+def limits(dtype: DType) -> tuple[int, int]:
+    """Give the range of an integer or bool dtype."""
+    if kind_of(dtype) == "bool":
+        return 0, 1
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def check_cast(source: DType, target: DType) -> None:
+    """Refuse a cast that would drop a fraction or an imaginary part, or that starts from text."""
+    rank = {"bool": 0, "int": 0, "float": 1, "complex": 2}
+    kind = kind_of(source)
+    if kind is None:
+        raise ConversionError(f"expected numbers for {target}, found {source}")
+    if rank[kind] > rank[str(kind_of(target))]:
+        part = "imaginary part" if kind == "complex" else "fraction"
+        raise ConversionError(
+            f"casting {source} to {target} would drop the {part}; cast it yourself if you mean to"
+        )

@@ -1,0 +1,244 @@
+"""What a backend supplies."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from polyarray._errors import BackendError
+
+Array = Any
+DType = np.dtype[Any]
+HostArray = np.ndarray[Any, DType]
+FlatFunction = Callable[[list[Array]], list[Array]]
+Flatten = Callable[[Any], tuple[Sequence[Any], Any]]
+Unflatten = Callable[[Any, Sequence[Any]], Any]
+
+
+class Spec(NamedTuple):
+    """An array without its data. A size is an integer, a name, or `None` for any size."""
+
+    shape: tuple[Any, ...]
+    dtype: DType
+    name: str | None = None
+
+
+class ForeignCall(Protocol):
+    """One call of another framework's function, as `Backend.custom_vjp` is handed it."""
+
+    def run(self, arrays: list[Array]) -> list[Array]:
+        """Compute the outputs from concrete arrays."""
+
+    def vjp(self, arrays: list[Array]) -> tuple[list[Array], FlatFunction]:
+        """Compute the outputs and a pullback, which gives a gradient for every input."""
+
+    def specs(self) -> list[Spec]:
+        """Describe the outputs, for a call whose inputs are traced."""
+
+    def run_on_host(self, arrays: list[HostArray]) -> list[HostArray]:
+        """Compute the outputs in a host callback."""
+
+    def host_pullback(self) -> FlatFunction:
+        """Give a host callback from inputs + outputs + cotangents to the gradients."""
+
+    def refuse(self) -> Exception:
+        """Give the error to raise for a forward-mode or second-order derivative."""
+
+
+class Nest(ABC):
+    """Opens the containers that are registered with one framework, one level at a time."""
+
+    proxy_types: tuple[type, ...] = ()
+    """Types in which the framework wraps plain containers. They count as what they wrap."""
+
+    def unwrap(self, proxy: Any) -> Any:
+        """Give the plain container behind an instance of one of `proxy_types`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def is_node_type(self, cls: type) -> bool:
+        """Tell whether the framework treats instances of `cls` as containers."""
+
+    @abstractmethod
+    def flatten(self, node: Any) -> tuple[Sequence[Hashable], Sequence[Any], Any]:
+        """Give a container's keys, its children, and whatever else rebuilding it takes."""
+
+    @abstractmethod
+    def unflatten(self, cls: type, aux: Any, children: Sequence[Any]) -> Any:
+        """Rebuild a container from the last two results of `flatten`."""
+
+    @abstractmethod
+    def register(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+        """Make `cls` a container to the framework, unless it already is one."""
+
+
+class Backend(ABC):
+    """One framework's arrays, one at a time or in flat lists.
+
+    Making a backend must run no operation and list no devices.
+    """
+
+    name: str
+    """The framework's import name, which is also the name of the entry point."""
+    xp: Any
+    """The Array API namespace."""
+    nest: Nest | None = None
+    """The framework's containers, if it has a registry of them."""
+    mutable: bool = True
+    """Whether an array's memory can be written through the framework."""
+    alignment: int = 1
+    """The alignment in bytes, 64 at most, of memory that `from_host` can share."""
+    strided: bool = False
+    """Whether `from_host` can share memory that has positive strides but is not in C order."""
+    variable_types: tuple[type, ...] = ()
+    """The array types that optimizers hold on to, and that `assign` writes in place."""
+    placeholder_types: tuple[type, ...] = ()
+    """Types besides arrays that have a shape and a dtype."""
+    narrowing_fix: str = ""
+    """How a user stops `narrow` from narrowing."""
+
+    def __repr__(self) -> str:
+        return f"<polyarray backend {self.name!r}>"
+
+    # Arrays
+
+    @abstractmethod
+    def is_array_type(self, cls: type) -> bool:
+        """Tell whether instances of `cls` are this framework's arrays, traced ones included."""
+
+    def shape(self, array: Array) -> tuple[Any, ...] | None:
+        """Give the shape, or `None` for an unknown rank. An unknown size is any non-integer."""
+        return tuple(array.shape)
+
+    @abstractmethod
+    def numpy_dtype(self, native: Any) -> DType | None:
+        """Translate one of the framework's dtypes. Anything else gives `None`."""
+
+    @abstractmethod
+    def native_dtype(self, dtype: DType) -> Any:
+        """Translate a NumPy dtype, or give `None` if the framework lacks it."""
+
+    def narrow(self, dtype: DType) -> DType:
+        """Give the dtype in which the framework now stores values of `dtype`."""
+        return dtype
+
+    @abstractmethod
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        """Give the values as a NumPy array, a view if possible, and whether it is a view.
+
+        The core copies the result or makes it read-only as needed. A result that is not a view
+        must be read-only unless nothing else holds it.
+        """
+
+    @abstractmethod
+    def from_host(self, host: HostArray) -> Array:
+        """Make a CPU array that takes over `host`'s memory, without a copy if possible.
+
+        The core has checked the dtype, the byte order, `alignment` and `strided`.
+        """
+
+    def to_dlpack(self, array: Array) -> Any:
+        """Give a DLPack producer for an array on an accelerator.
+
+        Its memory must be computed, in C order and aligned to 64 bytes. Otherwise give `None`.
+        """
+        return None
+
+    def from_dlpack(self, producer: Any) -> Array:
+        """Make an array that shares the memory of another backend's `to_dlpack`."""
+        return self.xp.from_dlpack(producer)
+
+    def stack(self, arrays: list[Array], axis: int) -> Array:
+        """Stack arrays of one shape and dtype. Override it only to be faster."""
+        return self.xp.stack(arrays, axis=axis)
+
+    def join(self, arrays: list[Array]) -> Array:
+        """Copy arrays of one dtype into a 1-D array. Override it only to be faster."""
+        return self.xp.concat([self.xp.reshape(array, (-1,)) for array in arrays])
+
+    def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+        """Cut a 1-D array into arrays of these shapes. Override it only to be faster."""
+        pieces, start = [], 0
+        for shape in shapes:
+            size = 1
+            for length in shape:
+                size *= length
+            pieces.append(self.xp.reshape(vector[start : start + size], shape))
+            start += size
+        return pieces
+
+    # Variables
+
+    def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
+        """Make the framework's variable from an array that nothing else holds, on its device."""
+        return array
+
+    def assign(self, variables: list[Array], values: list[Array]) -> None:
+        """Write each value into its variable. Shapes, dtypes and devices already agree."""
+        raise self._lacks("variables that can be written in place")
+
+    def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
+        """List a native model's variables as (name, variable, trainable), or give `None`."""
+        return None
+
+    # Devices
+
+    @abstractmethod
+    def devices(self) -> dict[str, Any]:
+        """Map names such as `"cpu:0"` and `"gpu:1"` to the framework's own devices."""
+
+    @abstractmethod
+    def device(self, array: Array) -> Any:
+        """Give the framework's device or sharding of an array, or `None` if it is traced."""
+
+    def device_name(self, device: Any) -> str | None:
+        """Name one of the framework's devices. A sharding, or anything else, gives `None`."""
+        return next((name for name, known in self.devices().items() if known == device), None)
+
+    @abstractmethod
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        """Move an array, keeping its gradient history. With `device=None` it stays where it is.
+
+        With `copy`, the result is in C order and shares no memory with `array`.
+        """
+
+    # Placeholders
+
+    def placeholders(self, specs: list[Spec]) -> list[Any] | None:
+        """Make the framework's symbolic arrays. `None` lets each schema stand for itself."""
+        return None
+
+    # Transforms. A function takes a list of arrays and returns a list of arrays.
+
+    def jit(self, fn: FlatFunction) -> FlatFunction:
+        """Compile `fn`. The result is only ever called with one set of shapes and dtypes."""
+        raise self._lacks("jit")
+
+    def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
+        """Map `fn` over one axis of each array, or none, and put that axis first in the outputs."""
+        raise self._lacks("vmap")
+
+    def vjp(
+        self, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
+        """Call `fn`, and give its outputs and a pullback.
+
+        The pullback takes a cotangent or `None` for each output, and gives the gradient of
+        `arrays[i]` for each `i` in `wanted`. It may be called more than once.
+        """
+        raise self._lacks("automatic differentiation")
+
+    def custom_vjp(self, call: ForeignCall, arrays: list[Array]) -> list[Array]:
+        """Run `call` so that the framework's autodiff and tracing see one operation."""
+        raise self._lacks("custom gradients")
+
+    def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
+        """Trace `fn` now, once, and give a function for every size that `specs` allow."""
+        raise self._lacks("tracing")
+
+    def _lacks(self, part: str) -> BackendError:
+        return BackendError(
+            f"the {self.name} backend has no {part}; convert the arguments to a backend "
+            "that does, as in pa.convert(tree, 'jax')"
+        )

@@ -1,0 +1,238 @@
+"""Moves one array to a backend and a device, sharing memory only where that is safe."""
+
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import BackendError, ConversionError, PolyarrayError
+from polyarray.backend import _dtypes
+from polyarray.backend._default import host_backend
+from polyarray.backend._devices import place_of
+from polyarray.backend._interface import Array, Backend, DType, HostArray
+from polyarray.backend._registry import HOST, owner
+from polyarray.backend._tracing import traced_as
+
+
+def numeric_owner(leaf: Any) -> Backend | None:
+    """Give the backend of a leaf that is an array, except for NumPy's strings and objects."""
+    backend = owner(type(leaf))
+    if backend is not None and backend.name == HOST and _is_text_or_objects(leaf):
+        return None
+    return backend
+
+
+@traced_as(lambda leaf: False)
+def _is_text_or_objects(leaf: Array) -> bool:
+    return leaf.dtype.kind in "USTO"
+
+
+def _traced_move(
+    array: Array, target: Backend, device: Any = None, copy: bool | None = None
+) -> Array:
+    if owner(type(array)) is not target:
+        array, copy = target.xp.asarray(array), True
+    return target.to_device(array, device, bool(copy)) if copy or device is not None else array
+
+
+@traced_as(_traced_move)
+def move(array: Array, target: Backend, device: Any = None, copy: bool | None = None) -> Array:
+    """Give `array` in `target`. `device` is a result of `resolve_device`."""
+    source = owner(type(array))
+    assert source is not None
+    if source is target or source.name == target.name:
+        return _move_within(array, target, device, copy)
+    _stored_dtype(_dtypes.dtype_of(array, source), target)
+    place = place_of(array, source)
+    if isinstance(place, str) and not place.startswith("cpu"):
+        present = target.devices()
+        if device is None:
+            device = present.get(place, present.get(f"{place.partition(':')[0]}:0"))
+        if device is not None and target.device_name(device) == place:
+            result = _move_on_device(array, source, target, copy)
+            if result is not None:
+                return result
+    return _move_within(_move_through_host(array, source, target, copy), target, device, copy, True)
+
+
+def _move_within(
+    array: Array, backend: Backend, device: Any, copy: bool | None, copied: bool = False
+) -> Array:
+    duplicate = bool(copy) and not copied
+    if device is None and not duplicate:
+        return array
+    if copy is False and place_of(array, backend) != (backend.device_name(device) or device):
+        raise _cannot_share("it would change device")
+    try:
+        return backend.to_device(array, device, duplicate)
+    except (TypeError, ValueError, RuntimeError) as error:
+        if device is None:
+            raise
+        raise BackendError(
+            f"{backend.name} can't put this array on {device!r} ({str(error).partition(chr(10))[0]}"
+            f"); its devices are {', '.join(backend.devices())}"
+        ) from error
+
+
+def _move_on_device(array: Array, source: Backend, target: Backend, copy: bool | None) -> Array:
+    """Cross between frameworks without leaving an accelerator, or give `None`."""
+    dtype = _dtypes.dtype_of(array, source)
+    # The frameworks disagree on how DLPack spells the 8-bit floats.
+    if target.narrow(dtype) != dtype or (dtype.itemsize == 1 and _dtypes.is_inexact(dtype)):
+        return None
+    if copy is False and target.mutable and not source.mutable:
+        raise _cannot_share(f"{target.name} could write to its immutable memory")
+    if copy or (copy is None and (source.mutable or target.mutable)):
+        array = source.to_device(array, None, True)
+    producer = source.to_dlpack(array)
+    return None if producer is None else target.from_dlpack(producer)
+
+
+def _move_through_host(array: Array, source: Backend, target: Backend, copy: bool | None) -> Array:
+    host, is_view = read(array, source)
+    dtype = _stored_dtype(host.dtype, target)
+    obstacle = _obstacle(host, dtype, target)
+    if copy is False and host.size:
+        if obstacle or not is_view:
+            raise _cannot_share(obstacle or "its values are not in one block of host memory")
+        result = target.from_host(host)
+        if _dtypes.address(target.to_host(result)[0]) != _dtypes.address(host):
+            raise _cannot_share(f"{target.name} copies arrays of this dtype and size")
+        return result
+    private = not is_view and host.flags.writeable
+    frozen = not source.mutable and not copy
+    if obstacle or not (private or frozen):
+        host = _dtypes.private_copy(host, dtype, _narrowing_fix(host.dtype, target))
+    return target.from_host(host)
+
+
+def read(array: Array, source: Backend) -> tuple[HostArray, bool]:
+    """Give the values in host memory and whether they are a view, which callers must not write."""
+    if source.device(array) is None:
+        raise ConversionError(
+            f"a traced {source.name} array has no values to convert; convert it outside the "
+            "traced function, or call the other framework through pa.bridge"
+        )
+    try:
+        host, is_view = source.to_host(array)
+    except PolyarrayError:
+        raise
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
+        raise ConversionError(f"{source.name} can't give this array's values: {error}") from error
+    if is_view and not source.mutable and host.flags.writeable:
+        host = host.view()
+        host.flags.writeable = False
+    return host, is_view
+
+
+def host_values(value: Any) -> HostArray:
+    """Give the values of any array or Python number, in memory that callers must not write."""
+    source = owner(type(value))
+    if source is None:
+        try:
+            return np.asarray(value)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ConversionError(f"expected an array of numbers: {error}") from None
+    _dtypes.dtype_of(value, source)
+    return read(value, source)[0]
+
+
+@traced_as(_traced_move)
+def adopt(host: HostArray, target: Backend, device: Any = None) -> Array:
+    """Hand over host memory that nothing else holds."""
+    dtype = _stored_dtype(host.dtype, target)
+    if _obstacle(host, dtype, target):
+        host = _dtypes.private_copy(host, dtype, _narrowing_fix(host.dtype, target))
+    return _move_within(target.from_host(host), target, device, None)
+
+
+def as_native(array: Array, backend: Backend, name: str | None, trainable: bool) -> Array:
+    """Make the framework's variable from an array that nothing else holds, if it can be one."""
+    if not backend.variable_types or backend.device(array) is None:
+        return array
+    # A map may have left integers or a mask in a trainable Variable.
+    can_train = _dtypes.is_inexact(backend.numpy_dtype(array.dtype))
+    return backend.variable(array, trainable and can_train, name)
+
+
+def beside(array: Array, backend: Backend, other: Array) -> Array:
+    """Put one of the backend's arrays where another is, unless it is there or either is traced.
+
+    Some frameworks pin an array that is moved, and a pinned one can't meet a sharded one.
+    """
+    here, there = backend.device(array), backend.device(other)
+    return array if here is None or there is None or here == there else move(array, backend, there)
+
+
+def cast(
+    value: Any, dtype: DType, target: Backend, device: Any = None, copy: bool | None = None
+) -> Array:
+    """Move an array or a Python number and give it `dtype`, refusing to lose more than rounding."""
+    source = owner(type(value))
+    if source is None:
+        value, source = _from_python(value, dtype), host_backend()
+    found = _dtypes.dtype_of(value, source)
+    if found == dtype or found == target.narrow(dtype):
+        return move(value, target, device, copy)
+    _dtypes.check_cast(found, dtype)
+    stored = _stored_dtype(dtype, target)
+    if source is not target or source.name == HOST:
+        host = _dtypes.private_copy(host_values(value), stored, _narrowing_fix(dtype, target))
+        place = place_of(value, source)
+        if device is None and isinstance(place, str) and not place.startswith("cpu"):
+            device = target.devices().get(place)
+        return adopt(host, target, device)
+    if not _dtypes.holds_exactly(stored, found):
+        if source.device(value) is not None:
+            _dtypes.private_copy(host_values(value), stored)  # Only for its check of the range.
+        elif not _dtypes.is_inexact(stored):
+            raise ConversionError(
+                f"can't check that traced {found} values fit in {stored}; cast them yourself"
+            )
+    return move(target.xp.astype(value, target.native_dtype(stored)), target, device)
+
+
+def _from_python(value: Any, dtype: DType) -> HostArray:
+    if type(value) is int and not -(2**63) <= value < 2**64 and _dtypes.is_inexact(dtype):
+        value = float(value)
+    host = host_values(value)
+    if _dtypes.kind_of(host.dtype) is None:
+        what = "an integer beyond 64 bits" if type(value) is int else type(value).__name__
+        raise ConversionError(f"expected numbers for {dtype}, found {what}")
+    return host if host.size else host.astype(dtype)
+
+
+def _stored_dtype(dtype: DType, target: Backend) -> DType:
+    stored = target.narrow(_dtypes.native_order(dtype))
+    if target.native_dtype(stored) is None:
+        raise ConversionError(f"{target.name} has no dtype {dtype}; cast the array first")
+    return stored
+
+
+def _narrowing_fix(dtype: DType, target: Backend) -> str:
+    if target.narrow(dtype) == dtype:
+        return ""
+    return f", to which {target.name} narrows {dtype}; {target.narrowing_fix}"
+
+
+def _obstacle(host: HostArray, dtype: DType, target: Backend) -> str | None:
+    """Say why `target` can't take this memory as it is. Some frameworks abort rather than say."""
+    if target.name == HOST:
+        return None
+    if host.dtype != dtype:
+        return f"{target.name} stores {host.dtype} as {dtype}"
+    flags = host.flags
+    if target.mutable and not flags.writeable:
+        return f"{target.name} could write to its read-only memory"
+    if min(host.strides, default=0) < 0:
+        return "it has a negative stride"
+    if not flags.c_contiguous and (
+        not target.strided or any(stride % host.itemsize for stride in host.strides)
+    ):
+        return "it is not in C order"
+    if not flags.aligned or (target.alignment > 1 and _dtypes.address(host) % target.alignment):
+        return f"it is not aligned to {max(target.alignment, host.itemsize)} bytes"
+    return None
+
+
+def _cannot_share(reason: str) -> ConversionError:
+    return ConversionError(f"can't share this array's memory, because {reason}; use copy=None")

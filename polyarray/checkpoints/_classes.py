@@ -1,0 +1,68 @@
+"""Names a class, and finds it again among those that are already defined."""
+
+import sys
+
+from polyarray._errors import CheckpointError
+
+
+class NeedsLike(CheckpointError):
+    """Part of a checkpoint can only come from `like=`."""
+
+
+def needs_like(cause: str) -> NeedsLike:
+    return NeedsLike(f"{cause} pass like= a nest or Module of the same shape")
+
+
+def class_name(cls: type) -> str:
+    module = str(cls.__module__)
+    if module.startswith("polyarray."):  # Private modules may move, and files must outlast that.
+        module = ".".join(part for part in module.split(".") if not part.startswith("_"))
+    return f"{module}:{cls.__qualname__}"
+
+
+class ClassFinder:
+    """Looks classes up without importing anything. `preferred` stands in for one of its name."""
+
+    def __init__(self, preferred: type | None = None) -> None:
+        self._found: dict[str, type] = {}
+        self._preferred = preferred
+        self._defined: list[type] | None = None
+
+    def find(self, name: str) -> type:
+        if name not in self._found:
+            self._found[name] = self._search(name)
+        return self._found[name]
+
+    def _search(self, name: str) -> type:
+        module, _, qualname = name.partition(":")
+        is_script = module in ("__main__", "__mp_main__")
+        preferred = self._preferred
+        if preferred and (
+            class_name(preferred) == name or (is_script and preferred.__qualname__ == qualname)
+        ):
+            return preferred
+        member: object = sys.modules.get(module)
+        for part in qualname.split("."):
+            member = getattr(member, "__dict__", {}).get(part)  # A module's __getattr__ may import.
+        if isinstance(member, type):
+            return member
+        if self._defined is None:
+            self._defined = _all_classes()
+        namesakes = [cls for cls in self._defined if cls.__qualname__ == qualname]
+        exact = [cls for cls in namesakes if class_name(cls) == name]
+        if exact:
+            return exact[-1]  # The latest definition.
+        if is_script and len(namesakes) == 1:  # The script that saved it is now imported by name.
+            return namesakes[0]
+        raise needs_like(f"the class {name} is not defined; import it first, or")
+
+
+def _all_classes() -> list[type]:
+    found: dict[int, type] = {}
+    queue: list[type] = [object]
+    for cls in queue:
+        for subclass in type.__subclasses__(cls):
+            if id(subclass) not in found:
+                found[id(subclass)] = subclass
+                queue.append(subclass)
+    return queue

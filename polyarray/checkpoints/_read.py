@@ -1,0 +1,173 @@
+"""Checks a file's JSON description, which may be corrupt, and turns it into a structure."""
+
+import contextlib
+import dataclasses
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from polyarray._errors import CheckpointError, Path, located
+from polyarray.checkpoints import _values
+from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
+from polyarray.checkpoints._file import corrupt
+from polyarray.checkpoints._format import BUILT_IN, KIND_NAMES
+from polyarray.nest import _nodes, _python
+from polyarray.nest._nodes import Node
+from polyarray.nest._static import Static
+from polyarray.schema import NestSchema
+
+Entry = dict[str, Any]
+
+
+class Contents(NamedTuple):
+    """What a file holds, as far as that can be told without its classes."""
+
+    leaves: list[tuple[Path, Entry]]
+    by_path: dict[Path, Entry]
+    """Also the other paths of tied Variables, and the variables of native models."""
+
+
+@contextlib.contextmanager
+def distrusting() -> Iterator[None]:
+    """Report whatever a malformed description makes the code inside raise as corruption."""
+    try:
+        yield
+    except CheckpointError:
+        raise
+    except RecursionError:
+        raise corrupt("it is nested too deeply") from None
+    except Exception as error:
+        raise corrupt(f"{type(error).__name__}: {error}") from error
+
+
+class Description:
+    def __init__(self, root: Entry, classes: ClassFinder) -> None:
+        self._root = root
+        self._classes = classes
+
+    def contents(self, tensors: list[str]) -> Contents:
+        """List the leaves, and check that they use each of the file's tensors."""
+        found = Contents([], {})
+        self._list(self._root, (), found)
+        own = [entry["tensor"] for _, entry in found.leaves if "tensor" in entry]
+        used = {entry["tensor"] for entry in found.by_path.values() if "tensor" in entry}
+        if absent := used - set(tensors):
+            raise corrupt(f"it points at the missing tensor {min(absent, key=str)!r}")
+        if unused := set(tensors) - used:
+            raise corrupt(f"it has no place for the tensor {min(unused)!r}")
+        if len(set(own)) != len(own):
+            raise corrupt("two places share one tensor")
+        return found
+
+    def _list(self, entry: Entry, path: Path, found: Contents) -> None:
+        for name, tensor in entry.get("model", {}).items():
+            found.by_path[(*path, name)] = {"tensor": tensor}
+        if "tensor" in entry or "value" in entry:
+            found.leaves.append((path, entry))
+            found.by_path[path] = entry
+        elif "tie" in entry:
+            index = entry["tie"]
+            known = type(index) is int and 0 <= index < len(found.leaves)
+            if not known or "variable" not in found.leaves[index][1]:
+                raise corrupt("a tie points at no Variable")
+            found.by_path[path] = found.leaves[index][1]
+        elif "static" not in entry and "method" not in entry:
+            if len(path) == _nodes.MAX_DEPTH:
+                raise corrupt(f"it is nested more than {_nodes.MAX_DEPTH} levels deep")
+            for key, child in zip(self._keys(entry, path), entry["children"]):
+                self._list(child, (*path, key), found)
+
+    def _keys(self, entry: Entry, path: Path) -> tuple[Any, ...]:
+        count = len(entry["children"])
+        if "keys" not in entry:
+            return tuple(range(count))
+        keys = tuple([self.value(key, path) for key in entry["keys"]])
+        if len(keys) != count or (entry["kind"] != "foreign" and len(set(keys)) != count):
+            raise corrupt("a container's keys don't match its children")
+        return keys
+
+    def value(self, data: Any, path: Path, with_classes: bool = True) -> Any:
+        try:
+            return _values.decode(data, self._classes if with_classes else None, self._nest_schema)
+        except NeedsLike as error:
+            raise located(error, path) from None
+
+    def _nest_schema(self, root: Entry) -> NestSchema:
+        inner = Description(root, self._classes)
+        leaves = [self.value(entry["value"], ()) for _, entry in inner.contents([]).leaves]
+        return NestSchema(_python.unflatten(inner.node(), leaves))
+
+    def node(self) -> Node:
+        """Give the structure, once `contents` has passed. This needs the classes."""
+        return self._node(self._root, (), None)
+
+    def _node(self, entry: Entry, path: Path, module: type | None) -> Node:
+        if "tensor" in entry or "value" in entry:
+            if "variable" not in entry:
+                return None
+            name, trainable = entry["variable"]["name"], entry["variable"]["trainable"]
+            if not (isinstance(name, str | None) and isinstance(trainable, bool)):
+                raise corrupt("a Variable is malformed")
+            return _nodes.VARIABLE, _nodes.family(_nodes.VARIABLE), (), (name, trainable), (None,)
+        if "tie" in entry:
+            return _nodes.TIE, _nodes.family(_nodes.VARIABLE), (), entry["tie"], ()
+        if "static" in entry:
+            return _nodes.static_node(self.value(entry["static"], path), None)
+        if "method" in entry:
+            function = getattr(module, entry["method"], None)
+            if not isinstance(function, types.FunctionType):
+                raise located(needs_like(f"there is no method {entry['method']!r};"), path)
+            return _nodes.METHOD, types.MethodType, (), function, ()
+        kind, cls = self._class(entry, path)
+        keys = self._keys(entry, path)
+        self._check_fields(kind, cls, keys, path)
+        if kind in (_nodes.MODULE, _nodes.OBJECT):
+            module = cls
+        children = []
+        for key, child in zip(keys, entry["children"]):
+            children.append(self._node(child, (*path, key), module))
+        own_keys = keys if "keys" in entry and kind != _nodes.NAMEDTUPLE else ()
+        return kind, cls, own_keys, self._aux(entry, kind, cls, path), tuple(children)
+
+    def _class(self, entry: Entry, path: Path) -> tuple[int, Any]:
+        if entry["kind"] not in KIND_NAMES.values():
+            raise corrupt(f"there is no kind of container {entry['kind']!r}")
+        try:
+            cls = BUILT_IN.get(entry["kind"]) or self._classes.find(entry["class"])
+        except NeedsLike as error:
+            raise located(error, path) from None
+        kind = _nodes.kind_of(cls)
+        if KIND_NAMES.get(kind) != entry["kind"]:
+            text = f"{entry['class']} was saved as a {entry['kind']} container, and is not one now;"
+            raise located(needs_like(text), path)
+        return kind, cls
+
+    def _check_fields(self, kind: int, cls: Any, keys: tuple[Any, ...], path: Path) -> None:
+        if kind == _nodes.NAMEDTUPLE:
+            fits = keys == cls._fields
+        elif kind == _nodes.DATACLASS:
+            fits = all(field.name in keys for field in dataclasses.fields(cls) if field.init)
+        else:
+            fits = True
+        if not fits:
+            text = f"{cls.__qualname__} has other fields than the saved {', '.join(map(str, keys))}"
+            raise located(CheckpointError(text), path)
+        names_attributes = kind in (_nodes.DATACLASS, _nodes.MODULE, _nodes.OBJECT)
+        if names_attributes and not all(type(key) is str and key != "__class__" for key in keys):
+            raise corrupt("an attribute's name is malformed")
+
+    def _aux(self, entry: Entry, kind: int, cls: type, path: Path) -> Any:
+        order = None
+        if kind in (_nodes.DICT, _nodes.MAPPING) or (kind == _nodes.FOREIGN and "order" in entry):
+            order = tuple(entry["order"])
+            if sorted(order) != list(range(len(entry["children"]))):
+                raise corrupt("a mapping's order is malformed")
+        if kind == _nodes.MAPPING:
+            return order, self.value(entry["aux"], path)
+        if kind == _nodes.REGISTERED:
+            return Static(self.value(entry["aux"], path))
+        if kind == _nodes.FOREIGN:
+            # A framework may call what it finds in this data, so the file names no class here.
+            aux = self.value(entry["aux"], path, with_classes=False)
+            return order, Static(aux), _nodes.framework_of(cls)
+        return order

@@ -1,0 +1,193 @@
+"""The base class of anything with parameters."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NoReturn, Self
+
+from polyarray._state import all_variables
+from polyarray._variables import Variable
+from polyarray.backend import HostArray, _registry
+from polyarray.backend._default import BackendLike
+from polyarray.backend._tracing import runs_at_trace_time
+from polyarray.checkpoints import save
+from polyarray.checkpoints._load import load_as
+from polyarray.module import _vector
+from polyarray.nest import _nodes, leaves
+from polyarray.nest._engine import engine
+from polyarray.nest._structure import places
+
+
+def _flatten(module: Any) -> tuple[Sequence[Any], Any]:
+    flattened: tuple[Sequence[Any], Any] = engine().flatten(module, None)
+    return flattened
+
+
+def _unflatten(node: Any, children: Sequence[Any]) -> Any:
+    return engine().unflatten(node, children)
+
+
+@runs_at_trace_time
+def _share(cls: type) -> None:
+    """Make the class one node, whose children are its distinct arrays, to each framework."""
+    _registry.share_class(cls, _flatten, _unflatten)
+    _registry.active()
+
+
+class _NoSpecs:
+    """An empty list for each reader. Unlike a property, it lets an instance assign its own."""
+
+    def __get__(self, instance: object, owner: type | None = None) -> list[Any]:
+        return []
+
+
+class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
+    """Holds parameters. A subclass needs no decorator and no `super().__init__()`.
+
+    Its leaves are the arrays and Variables in its attributes, at any depth; the rest is static.
+    An attribute whose name ends in `_` is transient: it is never traced, compared, copied or saved.
+
+    >>> class Linear(pa.Module):
+    ...     def __init__(self):
+    ...         self.w, self.b = pa.variable([[1.0, 2.0]]), pa.variable([0.5])
+    >>> Linear().get_param_values()
+    array([0.5, 1. , 2. ], dtype=float32)
+    """
+
+    vectorized: Any = False
+    """Whether it keeps a row of recurrent state for each of several environments."""
+
+    state_info_specs: Any = _NoSpecs()
+    """The `(key, shape)` of each piece of state that it needs beside an observation."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        slots = [base.__qualname__ for base in cls.__mro__ if vars(base).get("__slots__")]
+        if slots:
+            raise TypeError(f"a Module's attributes can't be slots, as those of {slots[0]} are")
+        # A checkpoint can make an instance without calling the class.
+        _registry.share_class(cls, _flatten, _unflatten)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        _share(cls)  # A framework may have been imported since the class was defined.
+        return object.__new__(cls)
+
+    def __init__(self, name: str | None = None) -> None:
+        if name is not None:
+            self.name = name
+
+    @property
+    def name(self) -> str:
+        """The name that was assigned or given to `Module.__init__`, else the class's name."""
+        name = self.__dict__.get("name")
+        return type(self).__name__ if name is None else str(name)
+
+    @name.setter
+    def name(self, name: str) -> None:
+        self.__dict__["name"] = name
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __repr__(self) -> str:
+        shown = [f"{k}={v!r}" for k, v in sorted(vars(self).items()) if not k.endswith("_")]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if not k.endswith("_") or k == _nodes.FILLED}
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The attributes that hold leaves."""
+        node = engine().flatten(self, None)[1]
+        holds_leaf = (None, _nodes.VARIABLE, _nodes.TIE)
+        names = [path[0] for path, place in places(node) if (place and place[0]) in holds_leaf]
+        return {name: vars(self)[name] for name in names}
+
+    def get_global_vars(self) -> list[Variable]:
+        """List every distinct Variable, in leaf order."""
+        return all_variables(self)
+
+    def get_trainable_vars(self) -> list[Variable]:
+        """List the distinct trainable Variables, in leaf order."""
+        return [variable for variable in all_variables(self) if variable._facts[1]]
+
+    def get_params(self) -> list[Variable]:
+        """List the Variables that make up the flat vector: the trainable ones."""
+        return self.get_trainable_vars()
+
+    def get_param_shapes(self) -> list[tuple[int, ...]]:
+        """List the shapes of the parameters."""
+        return [variable.shape for variable in self.get_params()]
+
+    def get_param_values(self) -> HostArray:
+        """Copy the parameters into one new NumPy vector, laid out alike on every backend."""
+        return _vector.read(self.get_params())
+
+    def set_param_values(self, vector: Any) -> None:
+        """Copy a vector of any framework into the parameters, all or nothing."""
+        _vector.assign(self.get_params(), vector)
+
+    def flat_to_params(self, vector: Any) -> list[HostArray]:
+        """Cut a copy of a vector into NumPy arrays with the shapes of the parameters."""
+        return _vector.cut(vector, self.get_param_shapes())
+
+    def reset(self, do_resets: Any = None) -> None:
+        """Reset the recurrent state of the rows marked true. By default, tell the sub-modules."""
+        for module in self._submodules():
+            module.reset(do_resets)
+
+    def terminate(self) -> None:
+        """Clean up. By default, tell the sub-modules."""
+        for module in self._submodules():
+            module.terminate()
+
+    def _submodules(self) -> list["Module"]:
+        engine().flatten(self, None)  # Refuses a cycle, which would pass the call round for ever.
+        found: dict[int, Module] = {}
+
+        def is_submodule(part: Any) -> bool:
+            return part is not self and isinstance(part, Module)
+
+        for leaf in leaves(self, is_leaf=is_submodule):
+            if isinstance(leaf, Module):
+                found[id(leaf)] = leaf
+        return list(found.values())
+
+    @property
+    def state_info_keys(self) -> list[str]:
+        """The keys of `state_info_specs`."""
+        return [key for key, _ in self.state_info_specs]
+
+    def save(self, path: Any) -> None:
+        """Write a checkpoint, as `pa.save` does."""
+        save(path, self)
+
+    @classmethod
+    def load(
+        cls, path: Any, *, like: Any = None, backend: BackendLike = None, device: Any = None
+    ) -> Self:
+        """Read a checkpoint of this class or a subclass, as `pa.load` does."""
+        loaded: Self = load_as(cls, path, like, backend, device)
+        return loaded
+
+    def throw(self, error_type: type[BaseException], message: str) -> NoReturn:
+        """Raise an error with this module's name in front of the message."""
+        raise error_type(f"{self.name}: {message}")
+
+
+_nodes.register_family(Module, _nodes.MODULE)
+
+
+class StochasticModule(Module):
+    """A Module whose outputs are drawn from a distribution.
+
+    >>> class Coin(pa.StochasticModule):
+    ...     distribution = "bernoulli"
+    >>> Coin().distribution
+    'bernoulli'
+    """
+
+    @property
+    @abstractmethod
+    def distribution(self) -> Any:
+        """The distribution, in whatever form the algorithm expects."""

@@ -1,0 +1,72 @@
+"""Copies parameters to and from one flat NumPy vector."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import ConversionError
+from polyarray._variables import Variable, refuse_inside_transform, write
+from polyarray.backend import Array, Backend, HostArray, _dtypes
+from polyarray.backend._default import host_backend
+from polyarray.backend._move import beside, cast, host_values
+from polyarray.backend._registry import HOST, owner
+from polyarray.nest import ravel
+from polyarray.nest._engine import engine
+
+
+def _one_block(arrays: list[Array]) -> Backend | None:
+    """Give the backend of arrays that share a type, a dtype and a device, and so move as one."""
+    backend = owner(type(arrays[0])) if arrays else None
+    if backend is None or not engine().are_alike(arrays):
+        return None
+    device = backend.device(arrays[0])
+    if backend.device_name(device) is None or hasattr(arrays[0], "placements"):
+        return None  # Sharded, and joining them would move data between devices.
+    places = [array.device for array in arrays]
+    return backend if places.count(places[0]) == len(places) else None
+
+
+def read(variables: list[Variable]) -> HostArray:
+    arrays = [variable._value for variable in variables]
+    if not arrays:
+        return np.zeros(0, np.float32)
+    backend = None if isinstance(arrays[0], np.ndarray) else _one_block(arrays)
+    if backend is None or backend.name == HOST:
+        hosts = [x if type(x) is np.ndarray else host_values(x) for x in arrays]
+        vector: HostArray = ravel(hosts)[0]
+        return vector
+    return np.require(host_values(backend.join(arrays)), requirements="W")
+
+
+def _checked(vector: Any, shapes: list[Any]) -> HostArray:
+    host = host_values(vector)
+    size = sum(map(math.prod, shapes))
+    if host.shape != (size,):
+        raise ConversionError(f"expected a vector of length {size}, found shape {host.shape}")
+    if _dtypes.kind_of(host.dtype) is None:
+        raise ConversionError(f"expected a vector of numbers, found {host.dtype}")
+    return host
+
+
+def cut(vector: Any, shapes: list[tuple[int, ...]]) -> list[HostArray]:
+    return host_backend().split(_checked(vector, shapes).copy(), shapes)
+
+
+def assign(variables: list[Variable], vector: Any) -> None:
+    refuse_inside_transform()
+    arrays = [variable._value for variable in variables]
+    backend = _one_block(arrays)
+    if backend is None:
+        shapes = [variable.shape for variable in variables]
+        pieces = host_backend().split(_checked(vector, shapes), shapes)
+        # Real parameters share a complex vector with complex ones.
+        pieces = [
+            x.real if x.dtype.kind == "c" and v.dtype.kind != "c" and not x.imag.any() else x
+            for v, x in zip(variables, pieces)
+        ]
+        write(variables, [variable._prepare(piece) for variable, piece in zip(variables, pieces)])
+        return
+    shapes = [tuple(array.shape) for array in arrays]
+    block = cast(_checked(vector, shapes), variables[0].dtype, backend, copy=True)
+    write(variables, backend.split(beside(block, backend, arrays[0]), shapes))

@@ -1,0 +1,171 @@
+"""Joins a list of nests into one."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from polyarray._errors import ConversionError, NestError, Path, located
+from polyarray.backend import Backend
+from polyarray.backend._default import BackendLike, get_backend, host_backend
+from polyarray.backend._move import adopt
+from polyarray.backend._registry import HOST, owner
+from polyarray.nest import _nodes
+from polyarray.nest._align import align, mismatch
+from polyarray.nest._arrays import as_integer, common_backend
+from polyarray.nest._engine import accelerator, engine
+from polyarray.nest._joiner import Joiner, first_of_each_type
+from polyarray.nest._nodes import Node
+from polyarray.nest._structure import paths
+
+
+def stack(
+    nests: Iterable[Any], axis: int = 0, *, skip_none: bool = False, backend: BackendLike = None
+) -> Any:
+    """Stack like-shaped nests along a new axis, place by place.
+
+    Args:
+        nests: The items. Their leaves are arrays, Python numbers or `None`.
+        axis: Where the new axis goes in each array.
+        skip_none: Where only some items are `None`, leave those out of that one array.
+        backend: The backend of the result, if not that of the leaves.
+
+    >>> nest.stack([{"reward": 1.0, "obs": np.zeros(2)}, {"reward": 0.5, "obs": np.ones(2)}])
+    {'reward': array([1. , 0.5]), 'obs': array([[0., 0.],
+           [1., 1.]])}
+    """
+    items = _as_list(nests)
+    axis = as_integer(axis, "axis")
+    target = None if backend is None else get_backend(backend)
+    first, node = engine().flatten(items[0], None)
+    columns = None
+    if axis == 0 and (fast := accelerator()) is not None:
+        # Places that it could stack come back as arrays, and the others as lists.
+        columns = fast.stack(node, items, 1 if target is None else target.alignment)
+    if columns is None:
+        node, columns = _columns(node, items, skip_none)
+    if target is None:
+        target = _backend_of(node, columns, first, items)
+    return _join(node, columns, target, axis, True, skip_none)
+
+
+def nest_stack(nests: Iterable[Any], axis: int = 0) -> Any:
+    """Do `stack` with `skip_none=True`.
+
+    >>> nest.nest_stack([{"h": None}, {"h": np.int8(3)}])
+    {'h': array([3], dtype=int8)}
+    """
+    return stack(nests, axis, skip_none=True)
+
+
+def concatenate(nests: Iterable[Any], axis: int = 0) -> Any:
+    """Join like-shaped nests along an axis that their arrays already have.
+
+    >>> nest.concatenate([{"x": np.array([1, 2])}, {"x": np.array([3])}])
+    {'x': array([1, 2, 3])}
+    """
+    items = _as_list(nests)
+    first, node = engine().flatten(items[0], None)
+    node, columns = _columns(node, items, False)
+    target = _backend_of(node, columns, first, items)
+    return _join(node, columns, target, as_integer(axis, "axis"), False, False)
+
+
+def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any:
+    """Call `fn` with the list of leaves at each place, leaving out those that are `None`.
+
+    A place that is `None` in every item stays `None`.
+
+    >>> nest.apply_over_list([{"x": 1}, {"x": None}, {"x": 2}], sum)
+    {'x': 3}
+    """
+    items = _as_list(nests)
+    node, columns = _columns(engine().flatten(items[0], None)[1], items, True)
+    present = [[leaf for leaf in column if leaf is not None] for column in columns]
+    return engine().unflatten(node, [fn(leaves) if leaves else None for leaves in present])
+
+
+def _as_list(nests: Iterable[Any]) -> list[Any]:
+    if type(nests) is not list:
+        if isinstance(nests, (Mapping, str)) or not isinstance(nests, Iterable):
+            raise NestError(f"expected a list of nests, found {type(nests).__name__}")
+        nests = list(nests)
+    if not nests:
+        raise NestError("expected at least one nest, found none")
+    return nests
+
+
+def _columns(node: Node, items: list[Any], none_fills: bool) -> tuple[Node, list[Any]]:
+    """Give the items' structure, and the list of their leaves at each place."""
+    columns = engine().gather(node, items)
+    if columns is not None:
+        return node, columns
+    if none_fills:
+        node = engine().flatten(_fullest(items), None)[1]
+    rows = []
+    for index, item in enumerate(items):
+        leaves, other = engine().flatten(item, None)
+        row, differences = align(node, other, leaves, none_fills)
+        if differences:
+            first = "an earlier item" if none_fills and index > 1 else f"item {int(index == 0)}"
+            raise mismatch(differences[0], first, f"item {index}")
+        rows.append(row)
+    return node, [list(column) for column in zip(*rows)]
+
+
+def _fullest(items: list[Any]) -> Any:
+    """Give the first item, with each `None` replaced by what a later item has in that place."""
+    present = [item for item in items if item is not None]
+    if not present:
+        return None
+    leaves, node = engine().flatten(present[0], None)
+    filled = [
+        _fullest([_part_at(item, path) for item in present[1:]]) if leaf is None else leaf
+        for path, leaf in zip(paths(node), leaves)
+    ]
+    return engine().unflatten(node, filled)
+
+
+def _part_at(tree: Any, path: Path) -> Any:
+    for key in path:
+        if _nodes.kind_of(type(tree)) == _nodes.PROXY:
+            tree = _nodes.unwrap(tree)
+        kind = _nodes.kind_of(type(tree))
+        if not _nodes.DICT <= kind < _nodes.VARIABLE:
+            return None
+        keys, aux, children = _nodes.split(kind, tree)
+        tree = dict(zip(_nodes.keys_of((kind, type(tree), keys, aux, children)), children)).get(key)
+    return tree
+
+
+def _backend_of(node: Node, columns: list[Any], first: list[Any], items: list[Any]) -> Backend:
+    examples, places = [], []
+    for place, column in enumerate(columns):
+        if type(column) is list:
+            for item in first_of_each_type(column):
+                examples.append(column[item])
+                places.append((item, place))
+    found = common_backend(examples, lambda i: (places[i][0], *paths(node)[places[i][1]]))
+    if found is not None:
+        return found
+    # Places that are already stacked held host arrays, or Python numbers.
+    default = None if any(owner(type(leaf)) for leaf in first) else get_backend()
+    if default is None or default.name == HOST:
+        return host_backend()
+    return (
+        host_backend() if any(map(owner, map(type, engine().flatten(items, None)[0]))) else default
+    )
+
+
+def _join(
+    node: Node, columns: list[Any], target: Backend, axis: int, stacking: bool, skip_none: bool
+) -> Any:
+    results = []
+    try:
+        for column in columns:
+            if type(column) is list:
+                joiner = Joiner(node, len(results), axis, stacking)
+                results.append(joiner.join(column, target, skip_none))
+            else:
+                results.append(column if target.name == HOST else adopt(column, target))
+    except ConversionError as error:
+        raise located(error, paths(node)[len(results)]) from error.__cause__
+    return engine().unflatten(node, results)

@@ -1,0 +1,154 @@
+"""Stacks or concatenates the leaves that a list of nests have at one place."""
+
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import NestError, Path, format_path
+from polyarray.backend import Array, Backend, _dtypes
+from polyarray.backend._move import adopt, beside, cast, move, numeric_owner
+from polyarray.backend._registry import HOST, owner
+from polyarray.backend._tracing import traced_as
+from polyarray.nest._arrays import check_axis
+from polyarray.nest._engine import engine
+from polyarray.nest._nodes import Node
+from polyarray.nest._structure import paths
+
+
+@traced_as(lambda column: list(range(len(column))))
+def first_of_each_type(column: list[Any]) -> list[int]:
+    types = list(map(type, column))
+    if types.count(types[0]) == len(types):
+        return [0]
+    return sorted(map(types.index, set(types)))
+
+
+class Joiner:
+    """Stacks or concatenates the leaves at one place."""
+
+    def __init__(self, node: Node, place: int, axis: int, stacking: bool) -> None:
+        self.node, self.place, self.axis, self.stacking = node, place, axis, stacking
+
+    def join(self, column: list[Any], target: Backend, skip_none: bool) -> Any:
+        source = owner(type(column[0]))
+        if source is not None and source.name != HOST and engine().are_alike(column):
+            return move(self._native(column, column, source), target)
+        present = [leaf for leaf in column if leaf is not None]
+        if not present:
+            return None
+        if len(present) < len(column) and not skip_none:
+            gaps = [leaf is None for leaf in column]
+            fix = "; pass skip_none=True to leave such items out" if self.stacking else ""
+            raise self._error(
+                f"item {gaps.index(True)} is None, but item {gaps.index(False)} is not{fix}"
+            )
+        sources = [owner(type(present[index])) for index in first_of_each_type(present)]
+        frameworks = [found for found in sources if found is not None and found.name != HOST]
+        if not frameworks:
+            host = self._host(present, column)
+            return adopt(host, target) if numeric_owner(host) else host
+        source = frameworks[0] if all(found is frameworks[0] for found in frameworks) else target
+        return move(self._native(self._promoted(present, source), column, source), target)
+
+    def _native(self, arrays: list[Array], column: list[Any], source: Backend) -> Array:
+        if not self.stacking or _checks_first():
+            self._check_shapes(column)  # `concat` skips some empty arrays whatever their shape.
+        try:
+            if self.stacking:
+                return source.stack(arrays, self.axis)
+            return source.xp.concat(arrays, axis=self.axis)
+        except Exception as error:
+            # Every framework checks shapes, so the slow search for the culprit can wait until now.
+            self._check_shapes(column)
+            if isinstance(error, MemoryError):
+                raise
+            raise self._error(f"{source.name} can't join the items: {error}") from error
+
+    def _promoted(self, leaves: list[Any], backend: Backend) -> list[Array]:
+        arrays = [leaf if owner(type(leaf)) else np.asarray(leaf) for leaf in leaves]
+        sources = [owner(type(array)) or backend for array in arrays]
+        dtype = self._common_dtype([_dtypes.dtype_of(*pair) for pair in zip(arrays, sources)])
+        results = [cast(array, dtype, backend) for array in arrays]
+        own = [result for result, source in zip(results, sources) if source is backend]
+        return [
+            result if source is backend or not own else beside(result, backend, own[0])
+            for result, source in zip(results, sources)
+        ]
+
+    def _common_dtype(self, dtypes: list[Any]) -> Any:
+        common = dtypes[0]
+        for dtype in dtypes:
+            if dtype != common:
+                # NumPy would write numbers as text, or wrap them as objects.
+                kinds = [_dtypes.kind_of(x) is None and x.kind for x in (common, dtype)]
+                if kinds[0] != kinds[1]:
+                    raise self._error(f"some items are {common} and others {dtype}")
+                common = _dtypes.promote(common, dtype)
+        return common
+
+    def _host(self, leaves: list[Any], column: list[Any]) -> Any:
+        self._check_shapes(column)
+        arrays = [_as_host_array(leaf) for leaf in leaves]
+        dtype = self._common_dtype([array.dtype for array in arrays])
+        arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
+        return _join_on_host(arrays, self.axis, self.stacking)
+
+    def _check_shapes(self, column: list[Any]) -> None:
+        seen: list[tuple[int, tuple[Any, ...]]] = []
+        for index, leaf in enumerate(column):
+            source = owner(type(leaf))
+            shape = () if source is None else source.shape(leaf)
+            if leaf is None or shape is None or (seen and shape == seen[0][1]):
+                continue
+            if not seen:
+                seen.append((index, shape))
+                if not -len(shape) - self.stacking <= self.axis < len(shape) + self.stacking:
+                    check_axis(self.axis, len(shape) + self.stacking, self._path())
+            elif not self._agree(seen[0][1], shape):
+                raise self._error(
+                    f"item {index} has shape {shape}, but item {seen[0][0]} has shape {seen[0][1]}"
+                )
+
+    def _agree(self, first: tuple[Any, ...], shape: tuple[Any, ...]) -> bool:
+        free = None if self.stacking else self.axis % len(first)
+        return len(first) == len(shape) and all(
+            axis == free or not (isinstance(a, int) and isinstance(b, int)) or a == b
+            for axis, (a, b) in enumerate(zip(first, shape))
+        )
+
+    def _path(self) -> Path:
+        return paths(self.node)[self.place]
+
+    def _error(self, text: str) -> NestError:
+        return NestError(f"at {format_path(self._path())}: {text}")
+
+
+@traced_as(lambda: True)
+def _checks_first() -> bool:
+    """Tell whether a framework's own error would be out of reach, as it is in torch.compile."""
+    return False
+
+
+@traced_as(lambda leaf: np.asarray(leaf))
+def _as_host_array(leaf: Any) -> Any:
+    if isinstance(leaf, (np.ndarray, np.generic, int, float, complex, str, bytes)):
+        return leaf if np.ma.isMaskedArray(leaf) else np.asarray(leaf)
+    boxed = np.empty((), object)  # NumPy would unpack anything that looks like a sequence.
+    boxed[()] = leaf
+    return boxed
+
+
+def _join_plainly(arrays: list[Any], axis: int, stacking: bool) -> Any:
+    return np.stack(arrays, axis) if stacking else np.concatenate(arrays, axis)
+
+
+@traced_as(_join_plainly)
+def _join_on_host(arrays: list[Any], axis: int, stacking: bool) -> Any:
+    if any(type(array) is not np.ndarray for array in arrays):
+        return np.ma.stack(arrays, axis) if stacking else np.ma.concatenate(arrays, axis)
+    if not stacking or _dtypes.kind_of(arrays[0].dtype) is None:
+        return _join_plainly(arrays, axis, stacking)
+    shape = list(arrays[0].shape)
+    shape.insert(axis % (len(shape) + 1), len(arrays))
+    result = _dtypes.aligned_empty(tuple(shape), _dtypes.native_order(arrays[0].dtype))
+    return np.stack(arrays, axis, out=result)

@@ -1,0 +1,42 @@
+"""Calls a function on the leaves of one or more nests."""
+
+from collections.abc import Callable
+from typing import Any
+
+from polyarray.nest._engine import engine
+from polyarray.nest._nodes import Node
+from polyarray.nest._python import IsLeaf
+from polyarray.nest._structure import match, paths
+
+
+def _rows(node: Node, rest: tuple[Any, ...], is_leaf: IsLeaf) -> list[list[Any]]:
+    rows = []
+    for tree in rest:
+        row = engine().match(node, tree, is_leaf)
+        if row is None:
+            row = match(node, tree, "nest 0", f"nest {len(rows) + 1}", is_leaf)
+        rows.append(row)
+    return rows
+
+
+def map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """Call `fn` on the leaves at each place, in leaf order, and give a nest like `tree`.
+
+    Every structure is checked before the first call.
+
+    >>> nest.map(lambda x, y: x + y, {"p": 1, "q": 2}, {"q": 200, "p": 100})
+    {'p': 101, 'q': 202}
+    """
+    chosen = engine()
+    leaves, node = chosen.flatten(tree, is_leaf)
+    return chosen.apply(fn, node, [leaves, *_rows(node, rest, is_leaf)] if rest else [leaves])
+
+
+def map_with_path(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+    """Like `map`, with each leaf's path as the first argument of `fn`.
+
+    >>> nest.map_with_path(lambda path, x: path, {"a": [0]})
+    {'a': [('a', 0)]}
+    """
+    leaves, node = engine().flatten(tree, is_leaf)
+    return engine().apply(fn, node, [paths(node), leaves, *_rows(node, rest, is_leaf)])

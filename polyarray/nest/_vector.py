@@ -1,0 +1,151 @@
+"""Joins the arrays of a nest into one vector, and cuts such a vector up again."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import ConversionError, NestError, format_path, located
+from polyarray.backend import Array, Backend, DType, _dtypes
+from polyarray.backend._default import get_backend
+from polyarray.backend._move import adopt, move, numeric_owner
+from polyarray.backend._registry import HOST, owner
+from polyarray.nest._arrays import common_backend
+from polyarray.nest._engine import accelerator, engine
+from polyarray.nest._nodes import Node
+from polyarray.nest._structure import paths
+
+Shape = tuple[int, ...]
+
+
+def ravel(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """Join the arrays of a nest into a new vector, and give the function that undoes it.
+
+    That function restores shapes, dtypes and the other leaves. It takes a vector of any framework,
+    with any leading axes. Dtypes that no one vector can hold exactly are refused.
+
+    >>> vector, unravel = nest.ravel({"w": np.ones((1, 2)), "b": np.zeros(1), "name": "a"})
+    >>> vector
+    array([0., 1., 1.])
+    >>> unravel(vector + 1)
+    {'w': array([[2., 2.]]), 'b': array([1.]), 'name': 'a'}
+    """
+    fast = accelerator()
+    if fast is not None:
+        done: tuple[Array, Callable[[Array], Any]] | None = fast.ravel(tree, _PackedUnravel)
+        if done is not None:
+            return done
+    leaves, node = engine().flatten(tree, None)
+    places = [index for index, leaf in enumerate(leaves) if numeric_owner(leaf) is not None]
+    backend = common_backend(leaves, lambda index: paths(node)[index]) or get_backend()
+    arrays, shapes, dtypes = [], [], []
+    for index in places:
+        try:
+            array = _plain(leaves[index], backend)
+            dtypes.append(_dtypes.dtype_of(array, backend))
+        except ConversionError as error:
+            raise located(error, paths(node)[index]) from error.__cause__
+        shape = backend.shape(array)
+        if shape is None or any(size is None for size in shape):
+            raise NestError(f"at {format_path(paths(node)[index])}: can't ravel an unknown shape")
+        arrays.append(array)
+        shapes.append(shape)
+        leaves[index] = None
+    unravel = _Unravel(node, leaves, places, shapes, dtypes)
+    if not arrays:
+        return adopt(np.zeros(0, np.float32), backend), unravel
+    wide = _vector_dtype(node, places, dtypes, backend)
+    xp, native = backend.xp, backend.native_dtype(wide)
+    if backend.name == HOST:
+        return np.concatenate(arrays, axis=None, dtype=wide, casting="unsafe"), unravel
+    pieces = [x if dtype == wide else xp.astype(x, native) for x, dtype in zip(arrays, dtypes)]
+    return backend.join(pieces), unravel
+
+
+def _plain(leaf: Array, backend: Backend) -> Array:
+    return backend.to_host(leaf)[0] if backend.name == HOST else move(leaf, backend)
+
+
+def _vector_dtype(node: Node, places: list[int], dtypes: list[DType], backend: Backend) -> DType:
+    wide = dtypes[0]
+    for index, dtype in zip(places, dtypes):
+        if _dtypes.kind_of(dtype) is None:
+            raise NestError(f"at {format_path(paths(node)[index])}: {dtype} is not a number")
+        if dtype != wide:
+            wide = backend.narrow(_dtypes.promote(wide, dtype))
+    for index, dtype in zip(places, dtypes):
+        if dtype != wide and not _dtypes.holds_exactly(wide, dtype):
+            raise NestError(
+                f"at {format_path(paths(node)[index])}: a {wide} vector can't hold every {dtype} "
+                "exactly; cast this array, or leave it out of the nest"
+            )
+    return wide
+
+
+class _Unravel:
+    """Turns a vector back into a nest."""
+
+    def __init__(
+        self,
+        node: Node,
+        others: list[Any],
+        places: list[int],
+        shapes: list[Shape],
+        dtypes: list[DType],
+    ) -> None:
+        self._node, self._others, self._places = node, others, places
+        self._shapes, self._dtypes = shapes, dtypes
+
+    def __call__(self, vector: Array) -> Any:
+        backend = owner(type(vector))
+        if backend is None:
+            vector = np.asarray(vector)
+            backend = get_backend(HOST)
+        shape = backend.shape(vector)
+        sizes = [_size(leaf_shape) for leaf_shape in self._shapes]
+        if not shape or (isinstance(shape[-1], int) and shape[-1] != sum(sizes)):
+            raise NestError(f"expected a last axis of size {sum(sizes)}, found shape {shape}")
+        if backend.mutable:
+            vector = move(vector, backend, copy=True)  # A search may reuse its vector.
+        found = _dtypes.dtype_of(vector, backend)
+        leaves = list(self._others)
+        pieces = self._cut(vector, shape[:-1], sizes, backend) if sizes else []
+        for index, piece, dtype in zip(self._places, pieces, self._dtypes):
+            leaves[index] = piece if dtype == found else _restore(piece, found, dtype, backend)
+        return engine().unflatten(self._node, leaves)
+
+    def _cut(self, vector: Array, outer: Shape, sizes: list[int], backend: Backend) -> list[Array]:
+        if not outer:
+            return backend.split(vector, self._shapes)
+        outer = tuple([-1 if size is None else size for size in outer])
+        pieces, start = [], 0
+        for size, shape in zip(sizes, self._shapes):
+            pieces.append(backend.xp.reshape(vector[..., start : start + size], (*outer, *shape)))
+            start += size
+        return pieces
+
+
+def _size(shape: Shape) -> int:
+    size = 1
+    for length in shape:
+        size *= length
+    return size
+
+
+def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Array:
+    if _dtypes.kind_of(found) == "complex" and _dtypes.kind_of(dtype) != "complex":
+        piece = backend.xp.real(piece)
+    return backend.xp.astype(piece, backend.native_dtype(backend.narrow(dtype)))
+
+
+class _PackedUnravel(tuple[Node, DType, bytes]):
+    """The accelerator's unravel. Its bytes hold each array's rank, followed by its sizes."""
+
+    __slots__ = ()
+
+    def __call__(self, vector: Array) -> Any:
+        node, dtype, layout = self
+        numbers = iter(memoryview(layout).cast("n"))
+        shapes = [tuple([next(numbers) for _ in range(rank)]) for rank in numbers]
+        count = len(shapes)
+        return _Unravel(node, [None] * count, list(range(count)), shapes, [dtype] * count)(vector)

@@ -1,0 +1,57 @@
+/* The module's table of functions, and its link to the Python engine. */
+
+#define IMPORTS_NUMPY
+#include "accelerator.h"
+
+Shared shared;
+
+int check_count(const char *name, Py_ssize_t given, Py_ssize_t expected) {
+    if (given == expected) return 0;
+    PyErr_Format(PyExc_TypeError, "%s takes %zd arguments", name, expected);
+    return -1;
+}
+
+static int borrow(PyObject **slot, PyObject *module, const char *name) {
+    Py_XSETREF(*slot, PyObject_GetAttrString(module, name));
+    return *slot == NULL;
+}
+
+static EXPORTED(connect) {
+    if (check_count("connect", nargs, 2) < 0) return NULL;
+    PyObject *nodes = args[0], *engine = args[1];
+    if (borrow(&shared.kinds, nodes, "kinds") || borrow(&shared.kind_of, nodes, "kind_of") ||
+        borrow(&shared.split, nodes, "split") || borrow(&shared.join, nodes, "join") ||
+        borrow(&shared.sort_keys, nodes, "sort_keys") ||
+        borrow(&shared.static_node, nodes, "static_node") ||
+        borrow(&shared.static_value, nodes, "static_value") ||
+        borrow(&shared.flatten, engine, "flatten") ||
+        borrow(&shared.survey, engine, "survey") ||
+        borrow(&shared.unflatten, engine, "unflatten") || borrow(&shared.match, engine, "match"))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+#define ENTRY(name) {#name, (PyCFunction)(void (*)(void))py_##name, METH_FASTCALL, NULL}
+static PyMethodDef functions[] = {
+    ENTRY(connect), ENTRY(flatten), ENTRY(survey),    ENTRY(unflatten), ENTRY(apply),
+    ENTRY(match),   ENTRY(gather),  ENTRY(are_alike), ENTRY(stack),     ENTRY(scatter),
+    ENTRY(ravel),   ENTRY(fits),    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "polyarray.nest._accelerator", .m_size = -1,
+    .m_methods = functions,
+};
+
+PyMODINIT_FUNC PyInit__accelerator(void) {
+    import_array();
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        if (!(shared.kind_numbers[kind] = PyLong_FromLong(kind))) return NULL;
+    if (!(shared.value_name = PyUnicode_InternFromString("_value")) ||
+        !(shared.facts_name = PyUnicode_InternFromString("_facts")) ||
+        !(shared.filled_name = PyUnicode_InternFromString("_filled_")) ||
+        !(shared.dtype_name = PyUnicode_InternFromString("dtype")) ||
+        !(shared.empty = PyTuple_New(0)) || !(shared.one_leaf = PyTuple_Pack(1, Py_None)))
+        return NULL;
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,79 @@
+"""Makes a schema from an example or from a Gymnasium space."""
+
+from typing import Any
+
+from polyarray._errors import Path, SchemaError, format_path, located
+from polyarray.nest import map_with_path
+from polyarray.schema._base import Schema
+from polyarray.schema._check import inspect
+from polyarray.schema._dimensions import as_shape
+from polyarray.schema._schemas import VariableSchema, as_schema
+
+
+def schema_of(value: Any, outer: Any = ()) -> Schema:
+    """Give the schema of an example. A Python float counts as float64, and an int as int64.
+
+    Args:
+        value: A nest of arrays, Python numbers and `None`.
+        outer: The dimensions that stand for its leading axes.
+
+    >>> pa.schema_of(np.zeros((32, 4), np.float32), outer=(pa.BATCH,))
+    VariableSchema(float32[batch, 4])
+    """
+    leading = as_shape(outer)
+
+    def describe(path: Path, leaf: Any) -> VariableSchema | None:
+        if leaf is None:
+            return None
+        found = inspect(leaf)
+        if found is None or found.shape is None:
+            what = type(leaf).__name__ if found is None else "an unknown rank"
+            raise SchemaError(
+                f"at {format_path(path)}: expected an array or a number, found {what}"
+            )
+        shape = [size if isinstance(size, int) else None for size in found.shape[len(leading) :]]
+        try:
+            return VariableSchema([*leading, *shape], found.dtype)
+        except SchemaError as error:
+            raise located(error, path) from None
+
+    schema = as_schema(map_with_path(describe, value))
+    if leading:
+        schema.validate(value)
+    return schema
+
+
+def from_space(space: Any) -> Schema:
+    """Give the schema of a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple.
+
+    >>> pa.from_space(gymnasium.spaces.Discrete(3, start=1))
+    VariableSchema(int64[], minimum=1, maximum=3)
+    """
+    return as_schema(_from_space(space, ()))
+
+
+def _from_space(space: Any, path: Path) -> Any:
+    try:
+        from gymnasium import spaces
+    except ImportError as error:
+        raise SchemaError("from_space needs Gymnasium; run `pip install gymnasium`") from error
+
+    if isinstance(space, spaces.Dict):
+        return {key: _from_space(part, (*path, key)) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_from_space(part, (*path, index)) for index, part in enumerate(space.spaces))
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        low, high = space.start, space.start + (space.n - 1)
+    elif isinstance(space, spaces.MultiDiscrete):
+        low, high = space.start, space.start + (space.nvec - 1)
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = 0, 1
+    else:
+        text = (
+            "expected a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, "
+            f"found {type(space).__name__}"
+        )
+        raise located(SchemaError(text), path)
+    return VariableSchema(space.shape, space.dtype, minimum=low, maximum=high)

@@ -1,0 +1,187 @@
+"""Calls a function of one framework with the arrays of another, and carries gradients back."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import BackendError, ConversionError, located
+from polyarray.backend import Array, Backend, FlatFunction, HostArray, Spec, _dtypes
+from polyarray.backend._default import BackendLike, get_backend, host_backend
+from polyarray.backend._move import adopt, beside, cast, host_values, move
+from polyarray.transforms._flat import Arguments, FlatCall, Frame, standing_for
+
+_COMPARED_VALUES = 1024
+
+
+def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
+    """Let a function that is written for `backend` be called with another framework's arrays.
+
+    The results are in the caller's framework, and first-order gradients flow to the arguments.
+
+    >>> x = torch.tensor(0.0, requires_grad=True)
+    >>> pa.bridge(jnp.sin, "jax")(x).backward()
+    >>> x.grad
+    tensor(1.)
+    """
+    home = get_backend(backend)
+
+    @standing_for(fn)
+    def bridged(*args: Any, **kwargs: Any) -> Any:
+        arguments = Arguments(args, kwargs)
+        caller = arguments.backend
+        flat = FlatCall(fn, arguments.frame, home)
+        if caller is home:
+            outputs = flat(arguments.arrays)
+            return flat.output.fill(outputs)
+        call = _Call(flat, arguments, home)
+        outputs = caller.custom_vjp(call, arguments.arrays)
+        return (call.promised or flat.output).fill(outputs)
+
+    return bridged
+
+
+class _Call:
+    """The `ForeignCall` that the caller's backend is handed."""
+
+    def __init__(self, flat: FlatCall, arguments: Arguments, home: Backend) -> None:
+        self._flat, self._frame, self._home = flat, arguments.frame, home
+        self._caller = caller = arguments.backend
+        self._inputs = []
+        for index, array in enumerate(arguments.arrays):
+            try:
+                self._inputs.append((caller.shape(array), _dtypes.dtype_of(array, caller)))
+            except ConversionError as error:
+                raise located(error, self._frame.path(index)) from None
+        self._output_dtypes: list[Any] = []
+        self.promised: Frame | None = None
+        """The frame of the results, if a trace had to know it before any values."""
+
+    def _to_home(self, arrays: list[Array]) -> list[Array]:
+        moved: list[Array] = []
+        try:
+            for array in arrays:
+                moved.append(move(array, self._home))
+        except ConversionError as error:
+            raise located(error, self._frame.path(len(moved))) from error.__cause__
+        return moved
+
+    def run(self, arrays: list[Array]) -> list[Array]:
+        return [move(output, self._caller) for output in self._flat(self._to_home(arrays))]
+
+    def vjp(self, arrays: list[Array]) -> tuple[list[Array], FlatFunction]:
+        if not self._has_gradients():
+            return self.run(arrays), lambda cotangents: self.host_pullback()(cotangents)
+        outputs, pullback = self._vjp(arrays, self._caller)
+        return [move(output, self._caller) for output in outputs], pullback
+
+    def _vjp(self, arrays: list[Array], target: Backend) -> tuple[list[Array], FlatFunction]:
+        home = self._home
+        wanted = [i for i, (_, dtype) in enumerate(self._inputs) if _dtypes.is_inexact(dtype)]
+        outputs, pullback = home.vjp(self._flat, self._to_home(arrays), wanted)
+
+        def pull(cotangents: list[Array]) -> list[Array]:
+            given = [
+                beside(cast(cotangent, dtype, home), home, output)
+                if _dtypes.is_inexact(dtype := _dtypes.dtype_of(output, home))
+                else None
+                for output, cotangent in zip(outputs, cotangents)
+            ]
+            found = dict(zip(wanted, pullback(given)))
+            return [
+                beside(cast(found[index], dtype, target), target, array)
+                if index in found
+                else target.xp.zeros_like(array)
+                for index, (array, (_, dtype)) in enumerate(zip(arrays, self._inputs))
+            ]
+
+        return outputs, pull
+
+    def _has_gradients(self) -> bool:
+        return type(self._home).vjp is not Backend.vjp
+
+    def specs(self) -> list[Spec]:
+        if any(shape is None for shape, _ in self._inputs):
+            raise BackendError("a bridged function needs the rank of each argument to be known")
+        specs = self._probe(2)
+        if any(not isinstance(size, int) for shape, _ in self._inputs for size in shape or ()):
+            # A size that follows the unknown ones is itself unknown.
+            specs = [
+                Spec(tuple([m if m == n else None for m, n in zip(a.shape, b.shape)]), a.dtype)
+                for a, b in zip(specs, self._probe(3))
+            ]
+        self.promised = self._flat.output
+        self._output_dtypes = [spec.dtype for spec in specs]
+        return specs
+
+    def _probe(self, unknown_size: int) -> list[Spec]:
+        """Find the results' shapes by tracing or, if the function needs values, with zeros."""
+        home = self._home
+        inputs = [
+            Spec(tuple([n if isinstance(n, int) else unknown_size for n in shape or ()]), dtype)
+            for shape, dtype in self._inputs
+        ]
+        found: list[list[Spec]] = []
+
+        def note(arrays: list[Array]) -> list[Array]:
+            outputs = self._flat(arrays)
+            shapes = [home.shape(output) for output in outputs]
+            if all(s is not None and all(isinstance(n, int) for n in s) for s in shapes):
+                dtypes = [self._caller.narrow(_dtypes.dtype_of(y, home)) for y in outputs]
+                found.append([Spec(shape or (), dtype) for shape, dtype in zip(shapes, dtypes)])
+            return outputs
+
+        with contextlib.suppress(Exception):  # A real fault is raised again by the second try.
+            home.trace(note, inputs)
+        if not found:
+            with np.errstate(all="ignore"):
+                note([adopt(np.zeros(spec.shape, spec.dtype), home) for spec in inputs])
+        return found[0]
+
+    def run_on_host(self, arrays: list[HostArray]) -> list[HostArray]:
+        outputs = self._flat(self._to_home([np.asarray(array) for array in arrays]))
+        if self.promised is not None and self._flat.output.key() != self.promised.key():
+            raise BackendError(
+                "a bridged function's results changed in structure or in a Python value since it "
+                "was traced; return arrays"
+            )
+        return [cast(y, dtype, host_backend()) for y, dtype in zip(outputs, self._output_dtypes)]
+
+    def host_pullback(self) -> FlatFunction:
+        if not self._has_gradients():
+            raise BackendError(
+                f"no gradient can pass through a bridged {self._home.name} function, since "
+                f"{self._home.name} has no automatic differentiation"
+            )
+        return self._pull_on_host
+
+    def _pull_on_host(self, arrays: list[HostArray]) -> list[HostArray]:
+        """Run the function again for its pullback, which a compiled graph has no way to keep."""
+        hosts, count = [np.asarray(array) for array in arrays], len(self._inputs)
+        outputs, pullback = self._vjp(hosts[:count], host_backend())
+        for now, before in zip(outputs, hosts[count:]):
+            if not _look_alike(host_values(now), before):
+                raise BackendError(
+                    "a bridged function gave other values when it was run again for its gradient; "
+                    "under a trace it must be deterministic, so pass any noise in as an argument"
+                )
+        return pullback(hosts[count + len(outputs) :])
+
+    def refuse(self) -> Exception:
+        return BackendError(
+            "only first-order, reverse-mode gradients pass through pa.bridge; write the function "
+            "for the caller's framework to take any other"
+        )
+
+
+def _look_alike(now: HostArray, before: HostArray) -> bool:
+    """Compare a sample of the values, allowing for sums that a GPU adds up in another order."""
+    if now.shape != before.shape:
+        return False
+    step = max(1, now.size // _COMPARED_VALUES)
+    a, b = [x.reshape(-1)[::step].astype(np.complex128) for x in (now, before)]
+    scale = np.abs(b[np.isfinite(b)]).max(initial=0)
+    return bool(
+        np.allclose(a, b, rtol=0, atol=scale * (1e-4 if now.itemsize > 2 else 2e-2), equal_nan=True)
+    )

@@ -1,0 +1,17 @@
+"""Finds the Array API namespace for some arrays."""
+
+from typing import Any
+
+from polyarray.backend._registry import owner
+from polyarray.nest._arrays import backend_of
+
+
+def array_namespace(*trees: Any) -> Any:
+    """Give the Array API namespace for the arrays in these nests, as `backend_of` picks it.
+
+    >>> x = np.array([1.0, 4.0])
+    >>> pa.array_namespace(x).sqrt(x)
+    array([1., 2.])
+    """
+    backend = owner(type(trees[0])) if len(trees) == 1 else None
+    return (backend or backend_of(trees)).xp

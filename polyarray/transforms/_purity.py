@@ -1,0 +1,51 @@
+"""Calls a function, and refuses the changes that a trace would silently lose."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from polyarray._errors import impure
+from polyarray._variables import in_transform
+from polyarray.module import Module
+from polyarray.nest import _nodes
+from polyarray.nest._engine import engine
+
+
+def call_pure(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    """Call `fn` with `arguments["args"]` and `arguments["kwargs"]`, which are its own copies."""
+    modules: list[Module] = []
+
+    def note(part: Any) -> None:
+        if isinstance(part, Module):
+            modules.append(part)
+
+    engine().flatten(arguments, note)
+    before = [_state(module) for module in modules]
+    token = in_transform.set(True)
+    try:
+        result = fn(*arguments["args"], **arguments["kwargs"])
+    finally:
+        in_transform.reset(token)
+    for module, old in zip(modules, before):
+        new = _state(module)
+        for name in sorted({*old, *new}):
+            if name not in old or name not in new or not _same(old[name], new[name]):
+                raise impure(f"changed {type(module).__name__}.{name}")
+    return result
+
+
+def _state(module: Module) -> dict[str, tuple[Any, list[Any], Any]]:
+    """Give each attribute with the contents of its containers, down to sub-modules."""
+    return {
+        name: (value, *engine().flatten(value, _is_module))
+        for name, value in vars(module).items()
+        if name != _nodes.FILLED
+    }
+
+
+def _is_module(part: Any) -> bool:
+    return isinstance(part, Module)
+
+
+def _same(old: tuple[Any, list[Any], Any], new: tuple[Any, list[Any], Any]) -> bool:
+    return old[0] is new[0] and old[2] == new[2] and all(map(operator.is_, old[1], new[1]))

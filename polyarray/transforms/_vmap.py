@@ -1,0 +1,90 @@
+"""Maps a function over an axis of its arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+from polyarray._errors import BackendError, NestError, Path, format_path
+from polyarray.backend import Array
+from polyarray.nest import _nodes, flatten_with_paths
+from polyarray.nest._arrays import as_integer, check_axis
+from polyarray.nest._structure import paths, places
+from polyarray.transforms._flat import Arguments, FlatCall, standing_for
+
+
+def vmap(fn: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+    """Make a function that applies `fn` along an axis, which comes first in every result.
+
+    Args:
+        fn: A pure function of one item.
+        in_axes: The axis of every array, or a tuple with an entry for each positional argument.
+            An entry is an axis, `None` for an argument that isn't mapped, or a nest of those.
+            With a tuple, keyword arguments are mapped along axis 0.
+
+    >>> pa.vmap(lambda w, x: w @ x, in_axes=(None, 0))(np.ones(2), np.eye(2) * 3)
+    array([3., 3.])
+    """
+    is_uniform = not isinstance(in_axes, (tuple, list))
+    entries = [((), in_axes)] if is_uniform else flatten_with_paths({"args": in_axes, "kwargs": 0})
+    by_prefix = {
+        path: None if axis is None else as_integer(axis, "an entry of in_axes")
+        for path, axis in entries
+    }
+
+    @standing_for(fn)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        if not is_uniform and len(in_axes) != len(args):
+            raise NestError(
+                f"in_axes has {len(in_axes)} entries for {len(args)} positional arguments"
+            )
+        arguments = Arguments(args, kwargs)
+        axes = _axes(arguments, by_prefix)
+        flat = FlatCall(fn, arguments.frame, arguments.backend)
+        seen = set()
+
+        def row(arrays: list[Array]) -> list[Array]:
+            outputs = flat(arrays)
+            seen.add(flat.output.key())  # A backend that loops calls this for each row.
+            if len(seen) > 1:
+                raise BackendError("the rows' results differ in more than their arrays' values")
+            return outputs
+
+        outputs = arguments.backend.vmap(row, arguments.arrays, axes)
+        return flat.output.fill(outputs)
+
+    return mapped
+
+
+def _axis_at(path: Path, by_prefix: dict[Path, int | None]) -> int | None:
+    for length in range(len(path) + 1):
+        if path[:length] in by_prefix:
+            return by_prefix[path[:length]]
+    raise NestError(f"at {format_path(path)}: in_axes gives no axis for this array")
+
+
+def _axes(arguments: Arguments, by_prefix: dict[Path, int | None]) -> list[int | None]:
+    """Give each array's axis, once the mapped axes are known to agree in size."""
+    frame = arguments.frame
+    leaf_paths = paths(frame.node)
+    for path, place in places(frame.node):
+        if place and place[0] == _nodes.TIE:
+            first = leaf_paths[place[3]]
+            if _axis_at(path, by_prefix) != _axis_at(first, by_prefix):
+                raise NestError(
+                    f"at {format_path(path)}: in_axes differs for the same Variable at {format_path(first)}"
+                )
+    axes: list[int | None] = []
+    sizes: dict[int, Path] = {}
+    for place, array in zip(frame.places, arguments.arrays):
+        path = leaf_paths[place]
+        axis, shape = _axis_at(path, by_prefix), arguments.backend.shape(array)
+        if axis is not None and shape is not None:
+            axis = check_axis(axis, len(shape), path)
+            if isinstance(shape[axis], int):
+                sizes.setdefault(shape[axis], path)
+        axes.append(axis)
+    if len(sizes) > 1:
+        found = " and ".join(f"{size} at {format_path(path)}" for size, path in sizes.items())
+        raise NestError(f"the mapped axes differ in size: {found}")
+    if all(axis is None for axis in axes):
+        raise NestError("vmap needs at least one array with an axis to map over")
+    return axes
