@@ -1,0 +1,107 @@
+"""Laws of the optional transforms."""
+
+from typing import Any
+
+import numpy as np
+import pytest
+from hypothesis import strategies as st
+
+import polyarray as pa
+from polyarray import nest
+from polyarray.testing import _strategies
+from polyarray.testing._laws import Laws, to_numpy
+
+
+class Affine(pa.Module):
+    def __init__(self, backend: Any) -> None:
+        self.w = self.same_w = pa.variable([1.0, -2.0], backend=backend)
+        self.b = pa.variable(0.5, trainable=False, backend=backend)
+
+    def __call__(self, x: Any) -> Any:
+        return x * self.w.value + x * x * self.same_w.value + self.b.value
+
+
+def _expected(x: Any) -> Any:
+    return (x + x * x) * np.array([1, -2], np.float32) + 0.5
+
+
+def _rows() -> st.SearchStrategy[Any]:
+    schema = pa.VariableSchema([pa.BATCH, 2], "float32", minimum=-2, maximum=2)
+    return _strategies.values(schema).filter(len)
+
+
+def _assert_close(found: Any, expected: Any) -> None:
+    np.testing.assert_allclose(to_numpy(found), expected, rtol=1e-5, atol=1e-5, strict=True)
+
+
+class TransformLaws(Laws):
+    def test_jit_changes_no_result(self) -> None:
+        self._require("jit")
+        compiled = pa.jit(lambda module, x, label: {"y": module(x), "label": label})
+        module = Affine(self.backend)
+
+        @self._for_all(_rows(), st.sampled_from([1, True]))
+        def law(x: Any, label: Any) -> None:
+            result = compiled(module, self._native(x), label)
+            _assert_close(result["y"], _expected(x))
+            assert result["label"] is label
+
+    def test_vmap_is_a_loop_and_a_stack(self) -> None:
+        self._require("vmap")
+
+        @self._for_all(_rows(), st.booleans())
+        def law(x: Any, transposed: bool) -> None:
+            mapped = pa.vmap(Affine.__call__, in_axes=(None, int(transposed)))
+            given = self._native(x.T if transposed else x)
+            _assert_close(mapped(Affine(self.backend), given), _expected(x))
+
+    def test_a_gradient_sums_over_ties_and_is_zero_where_frozen(self) -> None:
+        self._require("vjp")
+        loss = pa.value_and_grad(lambda module, x: self.backend.xp.sum(module(x)))
+
+        @self._for_all(_rows())
+        def law(x: Any) -> None:
+            value, gradient = loss(Affine(self.backend), x)
+            _assert_close(value, _expected(x).sum())
+            _assert_close(gradient.w.value, (x + x * x).sum(0))
+            _assert_close(gradient.b.value, np.float32(0))
+            assert gradient.w is gradient.same_w
+
+    def test_one_trace_serves_every_size(self) -> None:
+        self._require("trace")
+        schema = pa.VariableSchema([pa.BATCH, 2], "float32")
+        traced = pa.trace(
+            lambda x: self.backend.xp.sum(x * x, axis=0), schema, backend=self.backend
+        )
+
+        @self._for_all(
+            _strategies.values(pa.VariableSchema(schema.shape, "float32", minimum=0, maximum=1))
+        )
+        def law(x: Any) -> None:
+            _assert_close(traced(x), (x * x).sum(0))
+
+        with pytest.raises(pa.SchemaError):
+            traced(np.zeros((2, 3), np.float32))
+
+    def test_a_transform_refuses_an_assignment(self) -> None:
+        self._require("jit")
+        module = Affine(self.backend)
+        with pytest.raises(pa.BackendError, match="must be pure"):
+            pa.jit(lambda own: own.w.assign(own.w.value * 2))(module)
+        _assert_close(module.w.value, np.array([1, -2], np.float32))
+
+    def test_it_can_call_a_numpy_function(self) -> None:
+        self._require("custom_vjp")
+        x = np.array([3.0, 1.0, 2.0], np.float32)
+        result = pa.bridge(lambda tree: {"sorted": np.sort(tree[0])}, "numpy")(self._native([x]))
+        self._assert_is(result, {"sorted": np.sort(x)})
+
+    def test_a_missing_transform_is_a_backend_error(self) -> None:
+        x = self._native(np.ones(2, np.float32))
+        total = self.backend.xp.sum
+        for part, transform in [("jit", pa.jit), ("vmap", pa.vmap), ("vjp", pa.grad)]:
+            if getattr(type(self.backend), part) is getattr(pa.Backend, part):
+                with pytest.raises(pa.BackendError, match="backend has no"):
+                    transform(lambda array: total(array))(x)
+            else:
+                assert pa.backend_of(nest.leaves(transform(lambda a: total(a))(x))) is self.backend

@@ -1,0 +1,53 @@
+"""Sets the frameworks up. POLYARRAY_TEST_BACKENDS names those to test, if not all."""
+
+import os
+
+import hypothesis
+import pytest
+from support import BACKENDS, FRAMEWORKS
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+os.environ.pop("POLYARRAY_BACKEND", None)
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+if not FRAMEWORKS:
+    collect_ignore_glob = ["*_frameworks.py", "backends/*"]
+
+if "jax" in FRAMEWORKS:
+    import jax
+
+    jax.config.update("jax_num_cpu_devices", 4)
+
+if "tensorflow" in FRAMEWORKS:
+    import tensorflow as tf
+
+    tf.config.set_logical_device_configuration(
+        tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 4
+    )
+
+if "torch" in FRAMEWORKS:
+    import torch
+
+    # Inductor takes seconds for each function. The examples run it, in processes of their own.
+    torch.compiler.set_stance(
+        force_backend=os.environ.get("POLYARRAY_TEST_TORCH_COMPILER", "eager")
+    )
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return request.param
