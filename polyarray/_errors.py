@@ -11,6 +11,8 @@ _MOST_LINES = 12
 class PolyarrayError(Exception):
     """The base of polyarray's exceptions."""
 
+    ag_pass_through = True  # Or tf.function would raise an error of its own type in its place.
+
 
 class NestError(PolyarrayError, ValueError):
     """Nests don't match, or one can't be walked, batched or rebuilt."""

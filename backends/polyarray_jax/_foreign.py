@@ -12,10 +12,11 @@ from polyarray.backend import Array, FlatFunction, ForeignCall
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
     def run(inputs: list[Array]) -> list[Array]:
         if not _any_traced(inputs):
-            return call.run(inputs)
+            return call.run(_arrays(inputs))
         return _callback(call, call.run_on_host, call.specs(), inputs)
 
     def forward(inputs: list[Array]) -> tuple[list[Array], Any]:
+        inputs = _arrays(inputs)
         if _any_traced(inputs):
             outputs = run(inputs)
             return outputs, (inputs, outputs, None)
@@ -60,6 +61,11 @@ def _callback(
 def conjugate(arrays: Sequence[Array]) -> list[Array]:
     """Switch between JAX's complex gradients and the others', which are their conjugates."""
     return [jnp.conj(array) if array.dtype.kind == "c" else array for array in arrays]
+
+
+def _arrays(values: list[Any]) -> list[Array]:
+    """Undo JAX's passing on of the Python numbers that a transform was given."""
+    return [value if isinstance(value, jax.Array) else jnp.asarray(value) for value in values]
 
 
 def _any_traced(arrays: list[Array]) -> bool:

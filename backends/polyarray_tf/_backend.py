@@ -95,6 +95,8 @@ class TensorFlowBackend(Backend):
         return [x if len(shape) == 1 else tf.reshape(x, shape) for x, shape in zip(pieces, shapes)]
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
+        if tf.inside_function():
+            return array
         with tf.device(array.device):
             return tf.Variable(array, trainable=trainable, name=_graph_name(name))
 
@@ -122,6 +124,8 @@ class TensorFlowBackend(Backend):
             raise TypeError("not a TensorFlow device")
         if not copy and self.device_name(array.device) == self.device_name(device):
             return array
+        if copy and array.dtype in map(_FROM_NUMPY.get, _NO_DLPACK):  # DeepCopy has no kernel for these.
+            array, copy, device = self.from_host(array.numpy()), False, device or array.device
         with tf.device(device or array.device or None):
             return (_deep_copy if copy else tf.identity)(tf.convert_to_tensor(array))
 

@@ -42,7 +42,8 @@ def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
     mapped = {i: xp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
 
     def row(items: dict[int, Array]) -> list[Array]:
-        return fn([items.get(i, array) for i, array in enumerate(arrays)])
+        outputs = fn([items.get(i, array) for i, array in enumerate(arrays)])
+        return [tf.identity(output) for output in outputs]  # Brings an eager one into the graph.
 
     converted = tf.autograph.experimental.do_not_convert(row)
     return list(tf.vectorized_map(converted, mapped, warn=False))

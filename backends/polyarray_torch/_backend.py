@@ -80,6 +80,8 @@ class TorchBackend(Backend):
         return [x if len(shape) == 1 else x.view(shape) for x, shape in zip(pieces, shapes)]
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
+        if _transforms.is_traced(array):
+            return array
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
 
     def assign(self, variables: list[Array], values: list[Array]) -> None:
@@ -127,7 +129,7 @@ class TorchBackend(Backend):
 
 @functools.cache
 def _shared_scope() -> Any:
-    from polyarray_torch._placeholders import SymbolicScope  # Imports SymPy, which is slow.
+    from polyarray_torch._symbolic import SymbolicScope  # Imports SymPy, which is slow.
 
     return SymbolicScope()
 

@@ -5,6 +5,7 @@ per trace and raises its own errors, as it does in the other frameworks.
 """
 
 import contextlib
+import threading
 import types
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,9 @@ from polyarray._errors import impure
 from polyarray.backend import Array, FlatFunction
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+# Recording sets a process-wide flag, under which a compiled function refuses to start.
+_RECORDING = threading.RLock()
 
 
 def is_traced(array: Array) -> bool:
@@ -55,13 +59,19 @@ def _detached(arrays: list[Array]) -> list[Array]:
 
 
 def _record(fn: FlatFunction, examples: list[Array], mode: str) -> Any:
-    from torch.fx.experimental.proxy_tensor import make_fx  # Imports SymPy, which is slow.
+    from polyarray_torch._symbolic import record  # Imports SymPy, which is slow.
 
-    def flat(*arrays: Array) -> list[Array]:
-        return _call_pure(fn, list(arrays))
+    with _RECORDING, torch.no_grad():
+        return record(lambda *arrays: _call_pure(fn, list(arrays)), examples, mode)
 
-    with torch.no_grad():
-        return make_fx(flat, tracing_mode=mode, _allow_non_fake_inputs=True)(*examples)
+
+def _call_unless_recording(graph: Any, inputs: list[Array]) -> Any:
+    try:
+        return graph(*inputs)
+    except RuntimeError as error:
+        if "using FX to symbolically trace" not in str(error):
+            raise
+        return None
 
 
 def _by_device(fn: FlatFunction, build: Callable[[list[Array]], Any]) -> FlatFunction:
@@ -73,11 +83,14 @@ def _by_device(fn: FlatFunction, build: Callable[[list[Array]], Any]) -> FlatFun
             return _call_pure(fn, arrays)
         inputs = [(x.detach() if x.requires_grad else x).contiguous() for x in arrays]
         key = tuple([x.device for x in inputs])
-        graph = graphs.get(key)
-        if graph is None:
-            graph = graphs[key] = build(inputs)
         with torch.no_grad():
-            return [y.detach() if y.requires_grad else y for y in graph(*inputs)]
+            outputs = _call_unless_recording(graphs[key], inputs) if key in graphs else None
+            if outputs is None:
+                with _RECORDING:
+                    if key not in graphs:
+                        graphs[key] = build(inputs)
+                    outputs = graphs[key](*inputs)
+        return [y.detach() if y.requires_grad else y for y in outputs]
 
     return run
 
@@ -86,6 +99,8 @@ def jit(fn: FlatFunction) -> FlatFunction:
     def build(inputs: list[Array]) -> Any:
         # One tensor given twice would be recorded as one input.
         graph = _record(fn, [x.detach() for x in inputs], "fake")
+        if not any(node.op == "call_function" for node in graph.graph.nodes):
+            return graph  # torch.compile objects to having nothing to do.
 
         def call(*arrays: Array) -> Any:
             return graph.forward(*arrays)
@@ -98,7 +113,7 @@ def jit(fn: FlatFunction) -> FlatFunction:
 
 
 def trace(fn: FlatFunction, specs: list[tuple[tuple[Any, ...], Any]]) -> FlatFunction:
-    from polyarray_torch._placeholders import SymbolicScope
+    from polyarray_torch._symbolic import SymbolicScope
 
     def record(devices: list[Any]) -> Any:
         scope = SymbolicScope()

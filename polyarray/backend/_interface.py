@@ -171,7 +171,10 @@ class Backend(ABC):
     # Variables
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
-        """Make the framework's variable from an array that nothing else holds, on its device."""
+        """Make the framework's variable from an array that nothing else holds, on its device.
+
+        Inside a traced function, give the array as it is.
+        """
         return array
 
     def assign(self, variables: list[Array], values: list[Array]) -> None:

@@ -146,8 +146,8 @@ def adopt(host: HostArray, target: Backend, device: Any = None) -> Array:
 
 
 def as_native(array: Array, backend: Backend, name: str | None, trainable: bool) -> Array:
-    """Make the framework's variable from an array that nothing else holds, if it can be one."""
-    if not backend.variable_types or backend.device(array) is None:
+    """Make the framework's variable from an array that nothing else holds."""
+    if not backend.variable_types:
         return array
     # A map may have left integers or a mask in a trainable Variable.
     can_train = _dtypes.is_inexact(backend.numpy_dtype(array.dtype))

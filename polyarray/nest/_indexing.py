@@ -1,5 +1,6 @@
 """Picks items out of a batched nest."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     size = _common_size(node, leaves, axis)
     if size is None:
         raise NestError(f"can't unstack a nest in which no array has a known size on axis {axis}")
-    items: list[Any] = engine().scatter(node, [_items(x, axis, size) for x in leaves], size)
+    columns = _each(node, leaves, lambda leaf: _items(leaf, axis, size))
+    items: list[Any] = engine().scatter(node, columns, size)
     return items
 
 
@@ -41,15 +43,7 @@ def nest_unstack(tree: Any, batch_size: int) -> list[Any]:
     size = _common_size(node, leaves, 0)
     if count < 0 or (size is not None and size < count):
         raise NestError(f"asked for {count} items, but the nest has {size or 0}")
-    columns = []
-    for leaf in leaves:
-        backend = owner(type(leaf))
-        if backend is None:
-            columns.append([None] * count)
-        elif backend.name == HOST:
-            columns.append([leaf[i].copy() if leaf.ndim > 1 else leaf[i] for i in range(count)])
-        else:
-            columns.append([move(leaf[i, ...], backend, copy=True) for i in range(count)])
+    columns = _each(node, leaves, lambda leaf: _copies(leaf, count))
     items: list[Any] = engine().scatter(node, columns, count)
     return items
 
@@ -78,13 +72,28 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
         indices = _checked(indices, size)
     elif _dtypes.kind_of(_dtypes.dtype_of(indices, chooser)) != "int":
         raise NestError(f"traced indices must be integers, found {indices.dtype}")
+    return engine().unflatten(node, _each(node, leaves, lambda x: _take(x, indices, axis, chooser)))
+
+
+def _each(node: Node, leaves: list[Any], index: Callable[[Any], Any]) -> list[Any]:
+    """Index each leaf, and give a path to the error for one that its framework refuses."""
     results: list[Any] = []
     try:
         for leaf in leaves:
-            results.append(None if leaf is None else _take(leaf, indices, axis, chooser))
+            results.append(index(leaf))
     except ConversionError as error:
         raise located(error, paths(node)[len(results)]) from error.__cause__
-    return engine().unflatten(node, results)
+    except Exception as error:
+        leaf = leaves[len(results)]
+        backend = owner(type(leaf))
+        device = backend and backend.device(leaf)
+        if backend is None or device is None or backend.device_name(device) is not None:
+            raise
+        raise NestError(
+            f"at {format_path(paths(node)[len(results)])}: {backend.name} can't index this sharded "
+            f"array ({error}); gather it first with pa.to_device"
+        ) from error
+    return results
 
 
 def _common_size(node: Node, leaves: list[Any], axis: int) -> int | None:
@@ -128,6 +137,15 @@ def _items(leaf: Any, axis: int, size: int) -> Any:
     return backend.xp.unstack(leaf, axis=axis)
 
 
+def _copies(leaf: Any, count: int) -> list[Any]:
+    backend = owner(type(leaf))
+    if backend is None:
+        return [None] * count
+    if backend.name == HOST:
+        return [leaf[index].copy() if leaf.ndim > 1 else leaf[index] for index in range(count)]
+    return [move(leaf[index, ...], backend, copy=True) for index in range(count)]
+
+
 def _slice(leaf: Any, indices: slice, axis: int) -> Any:
     if leaf is None:
         return None
@@ -162,7 +180,8 @@ def _checked(indices: Any, size: int | None) -> Any:
 
 def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Array:
     backend = owner(type(leaf))
-    assert backend is not None
+    if backend is None:
+        return None
     if backend.name == HOST:
         defers = chooser is not None and chooser.name != HOST and numeric_owner(leaf) is not None
         if isinstance(indices, np.ndarray):

@@ -293,7 +293,10 @@ def join(node: Node, children: list[Any]) -> Any:
     order, static, name = aux
     if order is not None:
         children = [children[position] for position in order]
-    return _nest_of(name).unflatten(cls, static.value, children)
+    result = _nest_of(name).unflatten(cls, static.value, children)
+    if result is None:  # A TensorDict answers so when it is given a None.
+        raise NestError(f"{name} can't rebuild a {cls.__qualname__} around these leaves")
+    return result
 
 
 @traced_as(lambda cls, children: cls(*children))

@@ -118,7 +118,8 @@ def _shape_hint(
             return f"{count} too many: an extra outer axis? schema.batched adds one"
         return f"{count} too many"
     if surplus < 0:
-        for start in (0, 1):
+        # If the first axis is known to be there, it is the next that is missing.
+        for start in (1, 0) if dimensions[0] in sizes else (0, 1):
             absent = dimensions[start : start - surplus]
             rest = (*dimensions[:start], *dimensions[start - surplus :])
             if all(isinstance(name, str) for name in dimensions[: start - surplus]) and fits(

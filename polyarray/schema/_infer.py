@@ -1,9 +1,13 @@
 """Makes a schema from an example or from a Gymnasium space."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from polyarray._errors import Path, SchemaError, format_path, located
-from polyarray.nest import map_with_path
+from polyarray.nest import _nodes
+from polyarray.nest._engine import engine
+from polyarray.nest._nodes import Node
+from polyarray.nest._structure import paths
 from polyarray.schema._base import Schema
 from polyarray.schema._check import inspect
 from polyarray.schema._dimensions import as_shape
@@ -37,10 +41,30 @@ def schema_of(value: Any, outer: Any = ()) -> Schema:
         except SchemaError as error:
             raise located(error, path) from None
 
-    schema = as_schema(map_with_path(describe, value))
+    leaves, node = engine().flatten(value, None)
+    described = iter([describe(path, leaf) for path, leaf in zip(paths(node), leaves)])
+    placed: list[Any] = []
+    schema = as_schema(engine().unflatten(_for_schemas(node, described, [], placed), placed))
     if leading:
         schema.validate(value)
     return schema
+
+
+def _for_schemas(node: Node, leaves: Iterator[Any], seen: list[Any], placed: list[Any]) -> Node:
+    """Put a plain leaf for each Variable, and a dict for a mapping that may hold only tensors."""
+    if node is None or node[0] == _nodes.VARIABLE:
+        seen.append(next(leaves))
+        placed.append(seen[-1])
+        return None
+    if node[0] == _nodes.TIE:
+        placed.append(seen[node[3]])
+        return None
+    children = []
+    for child in node[4]:
+        children.append(_for_schemas(child, leaves, seen, placed))
+    if node[0] == _nodes.FOREIGN and _nodes.is_mapping(node):
+        return _nodes.DICT, dict, node[2], _nodes.key_order(node), tuple(children)
+    return (*node[:4], tuple(children))
 
 
 def from_space(space: Any) -> Schema:

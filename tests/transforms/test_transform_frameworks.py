@@ -1,0 +1,162 @@
+"""Gradients and compilation, which NumPy lacks."""
+
+import gc
+import itertools
+import weakref
+
+import numpy as np
+import pytest
+from support import FRAMEWORKS, f32, host, plain
+
+import polyarray as pa
+from polyarray import nest
+
+
+class Pendulum(pa.Object):
+    def __init__(self, mass=1.0, length=2.0, substeps=3):
+        pass
+
+    def speed(self, angle):
+        xp, speed = pa.array_namespace(angle), 0
+        for _ in range(self.substeps):
+            speed = speed + xp.sin(angle) / (self.mass * self.length)
+        return speed
+
+
+class Model(pa.Module):
+    def __init__(self, backend):
+        self.w = pa.variable([1.0, 2.0], backend=backend)
+        self.table = pa.convert(np.float32([3, 4]), backend)
+        self.steps = pa.variable(5, dtype="int32", backend=backend)
+
+
+def total(x):
+    return pa.array_namespace(x).sum(x)
+
+
+def test_an_object_is_differentiated_by_its_mass_with_no_retrace(framework):
+    traces = []
+    gradient = pa.jit(pa.grad(lambda pendulum, angle: traces.append(1) or pendulum.speed(angle)))
+    angle = pa.convert(np.float32(0.5), framework)
+    for mass in (1.0, 2.0, np.float64(4)):
+        found = gradient(Pendulum(mass), angle)
+        assert host(found.mass) == pytest.approx(-1.5 * np.sin(0.5) / mass**2, rel=1e-5)
+    assert (len(traces), found.substeps) == (1, 3)
+
+
+@pytest.mark.parametrize("name", [name for name in FRAMEWORKS if name != "jax"])
+def test_an_objects_floats_are_as_wide_as_the_data(name):
+    speed = pa.jit(Pendulum.speed)(Pendulum(0.1), pa.convert(np.array(0.5), name))
+    assert host(speed) == pytest.approx(15 * np.sin(0.5), rel=1e-14)
+
+
+def test_a_gradient_has_the_arguments_structure(framework):
+    def loss(tree, scale):
+        model = tree["model"]
+        return total(model.w.value * model.table + tree["x"]) * scale, {"steps": model.steps, "n": 1}
+
+    tree = {"x": np.float32([1, 1]), "model": Model(framework), "id": "a", "unused": f32(1), "i": np.int32(1)}
+    (value, aux), gradient = pa.value_and_grad(loss, has_aux=True)(tree, 2)
+    assert nest.structure(gradient) == nest.structure(tree)
+    assert [getattr(x, "tolist", lambda x=x: x)() for x in nest.leaves(host(gradient))] == [0, "a", 0, [0, 0], [6, 8], [0], [2, 2]]
+    assert (plain(value), plain(aux["steps"].value), aux["n"]) == (26, 5, 1)
+
+
+def test_one_array_in_two_places_is_not_tied(framework):
+    x = pa.convert(np.float32(2), framework)
+    for wrap in (lambda fn: fn, pa.jit):
+        assert plain(wrap(pa.grad(lambda pair, c: pair[0] * 3 + pair[1] * c * x))((x, x), x)) == (3, 4)
+    subtract = pa.jit(lambda a, b: a - b)
+    assert plain([subtract(x, x), subtract(x, x + 1)]) == [0, -1]
+
+
+def test_a_complex_gradient_points_uphill_everywhere(framework):
+    z = pa.convert(np.complex64(3 + 4j), framework)
+    assert plain(pa.grad(lambda z: pa.array_namespace(z).abs(z) ** 2)(z)) == pytest.approx(6 + 8j)
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(["jit", "grad", "vmap"])), ids="-".join)
+def test_transforms_compose_in_any_order(framework, order):
+    fn = lambda x: x**3  # noqa: E731
+    for name in order:
+        fn = pa.grad(lambda x, fn=fn: total(fn(x))) if name == "grad" else getattr(pa, name)(fn)
+    assert plain(fn(pa.convert(np.float32([1, 2]), framework))) == pytest.approx([3, 12])
+
+
+def test_second_derivatives_and_gradients_under_trace(framework):
+    second = pa.grad(pa.grad(lambda x: x**3))
+    x = pa.convert(np.float32(2), framework)
+    assert plain([second(x), pa.jit(second)(x)]) == pytest.approx([12, 12])
+    fn = pa.grad(pa.jit(lambda x: pa.array_namespace(x).mean(pa.vmap(lambda row: total(row * row))(x))))
+    traced = pa.trace(fn, pa.VariableSchema([pa.BATCH, 2], "float32"), backend=framework)
+    for size in (1, 4):
+        assert plain(traced(f32(size, 2) + 1)) == [[2 / size] * 2] * size
+
+
+def test_fifty_jitted_functions_work_in_one_process(framework):
+    x = pa.convert(np.float32(1), framework)
+    assert plain([pa.jit(lambda x, n=n: x + n)(x) for n in range(50)]) == list(range(1, 51))
+
+
+@pytest.mark.parametrize("wrap", [lambda fn: fn, pa.jit], ids=["eager", "jit"])
+def test_a_thousand_steps_trace_once_and_keep_nothing_alive(framework, wrap):
+    traces = [0]
+
+    def step(w):
+        traces[0] += 1
+        return nest.map(lambda a, g: a - 0.01 * g, w, pa.grad(lambda w: total(w.value**2))(w))
+
+    step, w = wrap(step), pa.variable([1.0, 2.0], backend=framework)
+    w = step(w)
+    first, counts = weakref.ref(w.value), []
+    for _ in range(2):
+        for _ in range(500):
+            w = step(w)
+        gc.collect()
+        counts.append(len(gc.get_objects()))
+    assert first() is None
+    assert getattr(w.value, "grad_fn", None) is None
+    assert counts[1] - counts[0] < 250
+    assert traces == [1 if wrap is pa.jit else 1001]
+
+
+def test_an_outermost_transform_returns_no_torch_history():
+    closed = pa.variable([1.0], backend="torch").value
+    given = pa.variable([1.0], backend="torch").value
+    fn = lambda x: total(x * closed)  # noqa: E731
+    results = [pa.jit(fn)(given), pa.vmap(fn)(given), pa.value_and_grad(fn)(given), pa.jit(lambda x: x)(given)]
+    assert not any(leaf.requires_grad for leaf in nest.leaves(results))
+
+
+@pytest.mark.parametrize(
+    ("fn", "options", "words"),
+    [
+        (lambda x: x, {}, r"scalar array, found float32\[2\]; reduce it"),
+        (lambda x: total(x) > 0, {}, r"found bool\[\]"),
+        (lambda x: (total(x), 1), {}, "found tuple; pass has_aux=True"),
+        (total, {"has_aux": True}, r"must return \(loss, aux\)"),
+    ],
+)
+def test_a_bad_loss_is_the_same_error_everywhere(framework, fn, options, words):
+    for wrap in (lambda fn: fn, pa.jit):
+        with pytest.raises(pa.BackendError, match=words):
+            wrap(pa.grad(fn, **options))(pa.convert(f32(2), framework))
+
+
+def test_a_python_number_has_no_gradient(framework):
+    with pytest.raises(pa.BackendError, match="no arrays"):
+        pa.grad(lambda k, x: total(x) * k)(2.0, pa.convert(f32(2), framework))
+
+
+@pytest.mark.parametrize("transform", [pa.jit, pa.grad, pa.vmap])
+def test_two_frameworks_are_an_error_with_both_paths(transform):
+    first, second = FRAMEWORKS[:2]
+    with pytest.raises(pa.BackendError, match=rf"{first} at args\[0\] and {second} at kwargs.b"):
+        transform(lambda a, b: a)(pa.convert(f32(1), first), b=pa.convert(f32(1), second))
+
+
+def test_one_function_serves_each_backend_in_turn():
+    fn = pa.jit(pa.grad(lambda x: total(x * x)))
+    for name in FRAMEWORKS * 2:
+        result = fn(pa.convert(np.float32([3]), name))
+        assert (pa.backend_of(result).name, plain(result)) == (name, [6])
