@@ -78,7 +78,8 @@ def get_parameters(obj: Any) -> Params:
     arguments = _arguments(obj)
     if arguments is None:
         raise NestError(
-            f"expected a pa.Object or something with a `parameters` mapping, found {type(obj).__name__}"
+            f"expected a pa.Object or something with a `parameters` mapping, "
+            f"found {type(obj).__name__}"
         )
     declared = _constructor(type(obj))
     kept = {
@@ -90,7 +91,7 @@ def get_parameters(obj: Any) -> Params:
 
 
 def _replace(arguments: dict[str, Any], is_chosen: Any, fn: Any) -> dict[str, Any]:
-    """Call `fn` on the chosen parts of the arguments. Modules and Variables stay the same objects."""
+    """Call `fn` on the chosen parts of the arguments. Modules and Variables aren't rebuilt."""
 
     def is_whole(part: Any) -> bool:
         is_variable = _nodes.kind_of(type(part)) == _nodes.VARIABLE

@@ -13,10 +13,25 @@ from polyarray.backend._dtypes import aligned_empty
 
 PAIRS = list(itertools.product(BACKENDS, BACKENDS))
 MUTABLE = {"numpy", "torch"}
-DTYPES = (
-    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 "
-    "complex64 complex128 float8_e4m3fn float8_e5m2"
-).split()
+DTYPES = [
+    "bool",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+    "complex64",
+    "complex128",
+    "float8_e4m3fn",
+    "float8_e5m2",
+]
 VIEWS = [
     lambda x: x,
     lambda x: x[1:],
@@ -149,7 +164,9 @@ def test_a_copying_conversion_allocates_one_array_and_a_sharing_one_none(name):
 @pytest.mark.parametrize(("source", "target"), PAIRS)
 def test_variables_become_the_targets_own_and_stay_tied(source, target):
     shared = pa.variable([1.0, 2.0], name="w", trainable=False, backend=source)
-    result = pa.convert({"a": shared, "b": [shared]}, target, copy=True if source == target else None)
+    result = pa.convert(
+        {"a": shared, "b": [shared]}, target, copy=True if source == target else None
+    )
     assert result["a"] is result["b"][0]
     assert (result["a"].name, result["a"].trainable) == ("w", False)
     assert type(result["a"].value) is type(pa.variable(0.0, backend=target).value)

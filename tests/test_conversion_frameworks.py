@@ -50,7 +50,12 @@ def test_lazy_torch_views_keep_their_sign(backend):
 def test_jax_narrows_but_never_wraps():
     assert pa.convert(np.array([5]), "jax").dtype == np.int32
     assert plain(pa.convert(np.array([np.inf, 0.5]), "jax")) == [np.inf, 0.5]
-    for array in [np.array([1_700_000_000_000]), np.uint64(2**32), np.array([1e300]), torch.tensor([-(2**40)])]:
+    for array in [
+        np.array([1_700_000_000_000]),
+        np.uint64(2**32),
+        np.array([1e300]),
+        torch.tensor([-(2**40)]),
+    ]:
         with pytest.raises(pa.ConversionError, match=r"at time: .*JAX_ENABLE_X64"):
             pa.convert({"time": array}, "jax")
     with jax.enable_x64(True):
@@ -87,7 +92,11 @@ def test_torch_shares_strided_numpy_memory_when_asked():
 
 @pytest.mark.parametrize(
     "make",
-    [lambda: jax.random.key(0), lambda: torch.empty(2, device="meta"), lambda: torch.eye(2).to_sparse()],
+    [
+        lambda: jax.random.key(0),
+        lambda: torch.empty(2, device="meta"),
+        lambda: torch.eye(2).to_sparse(),
+    ],
 )
 def test_an_array_without_plain_values_is_refused_by_path(make):
     array = make()
@@ -109,7 +118,9 @@ def test_conversion_works_under_a_trace(framework):
     def double(x):
         return pa.convert({"x": x}, framework)["x"] * 2
 
-    assert plain(native_jit(framework, double)(pa.convert(np.ones(1, np.float32), framework))) == [2]
+    assert plain(native_jit(framework, double)(pa.convert(np.ones(1, np.float32), framework))) == [
+        2
+    ]
 
 
 def test_the_frameworks_own_devices_are_understood():

@@ -31,7 +31,9 @@ def test_sharded_jax_arrays_keep_their_sharding_and_their_values(tmp_path, backe
     module.set_param_values(module.get_param_values())
     pa.save(tmp_path / "s", tree)
     for kept in (tree, nest.map(lambda x: x + 0, tree), pa.load(tmp_path / "s", like=tree)):
-        assert [pa.device_of(x).is_equivalent_to(sharding, 2) for x in nest.leaves(kept)] == [True] * 2
+        assert [pa.device_of(x).is_equivalent_to(sharding, 2) for x in nest.leaves(kept)] == [
+            True
+        ] * 2
     for whole in (pa.convert(tree, backend), pa.load(tmp_path / "s", backend=backend)):
         assert plain(nest.leaves(whole)) == [VALUES.tolist()] * 2
     assert plain(pa.jit(lambda t, k: t["x"] * k)(tree, np.float32(2))) == (VALUES * 2).tolist()
@@ -55,7 +57,9 @@ def test_sharded_jax_arrays_keep_their_sharding_and_their_values(tmp_path, backe
 
 def test_two_ranks_average_gradients_and_hold_dtensors(tmp_path):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        ranks = pool.map(lambda rank: python(workers.__file__, rank, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01")
+        ranks = pool.map(
+            lambda rank: python(workers.__file__, rank, tmp_path, GLOO_SOCKET_IFNAME="lo"), "01"
+        )
         printed = [result.stdout.strip() for result in ranks]
     expected = workers.gradient(workers.Linear(pa.variable([1.0, -1.0], backend="torch")), VALUES)
     assert printed == [str(expected.get_param_values().tolist())] * 2
@@ -66,11 +70,17 @@ def test_everything_crosses_a_pool_whose_workers_run_other_backends():
     module = workers.Linear(pa.variable([1.0, 2.0]))
     schema, structure = pa.schema_of({"x": f32(2)}), nest.structure({"x": 0})
     with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        results = {name: pool.submit(workers.evaluate, name, module, schema, structure, 2) for name in FRAMEWORKS}
+        results = {
+            name: pool.submit(workers.evaluate, name, module, schema, structure, 2)
+            for name in FRAMEWORKS
+        }
         failure = pool.submit(workers.evaluate, "numpy", module, schema, structure, 3).exception()
         for name, result in results.items():
             returned, *rest = result.result()
-            assert (pa.backend_of(returned).name, returned.get_param_values().tolist()) == (name, [2, 4])
+            assert (pa.backend_of(returned).name, returned.get_param_values().tolist()) == (
+                name,
+                [2, 4],
+            )
             assert rest == [schema, structure]
     assert [problem.path for problem in failure.problems] == [("x",)]
 
@@ -82,7 +92,9 @@ def test_a_variable_sent_to_a_process_is_not_shared_with_it():
 
 
 def test_stack_is_a_collate_function_for_workers():
-    steps = [{"obs": torch.full((2,), n), "mask": np.ones(1, bool), "reward": float(n)} for n in range(6)]
+    steps = [
+        {"obs": torch.full((2,), n), "mask": np.ones(1, bool), "reward": float(n)} for n in range(6)
+    ]
     loader = torch.utils.data.DataLoader(
         steps, 2, collate_fn=nest.stack, num_workers=2, multiprocessing_context="spawn"
     )
@@ -101,9 +113,13 @@ def test_every_import_order_works(order):
                 self.w = pa.variable([1.0, 2.0])
         import {", ".join(order[1:])}
         module = Early()
-        flatteners = dict(jax="jax.tree.leaves", tensorflow="tensorflow.nest.flatten", torch="torch.utils._pytree.tree_leaves")
+        flatteners = dict(
+            jax=jax.tree.leaves,
+            tensorflow=tensorflow.nest.flatten,
+            torch=torch.utils._pytree.tree_leaves,
+        )
         for name in {order}:
-            assert eval(flatteners[name])(module)[0] is module.w.value
+            assert flatteners[name](module)[0] is module.w.value
             moved = pa.convert(module, name)
             print(pa.convert(moved.w.value * 2, "numpy"), end="")
     """

@@ -76,6 +76,9 @@ class JaxBackend(Backend):
         if copy:
             array = jnp.copy(array)
         if device is not None and not (_is_committed(array) and array.device == device):
+            if isinstance(device, jax.Device) and _is_sharded(array):
+                # Put straight on one device, an array would keep the explicit axes in its type.
+                array = np.asarray(array)
             array = jax.device_put(array, device)
         # Copies are asynchronous, and the source may be a view of memory that is about to change.
         return jax.block_until_ready(array) if copy else array
@@ -142,6 +145,10 @@ def _is_supported(dtype: DType) -> bool:
 
 def _is_committed(array: Array) -> bool:
     return not isinstance(array, jax.core.Tracer) and array.committed
+
+
+def _is_sharded(array: Array) -> bool:
+    return not isinstance(array, jax.core.Tracer) and isinstance(array.sharding, jax.NamedSharding)
 
 
 _stack = jax.jit(jnp.stack, static_argnums=1)

@@ -21,7 +21,7 @@ class NumpyBackend(Backend):
     strided = True
 
     @functools.cached_property
-    def xp(self) -> Any:  # type: ignore[override]
+    def xp(self) -> Any:
         import array_api_compat.numpy  # Loads every NumPy submodule, which most callers never need.
 
         return array_api_compat.numpy

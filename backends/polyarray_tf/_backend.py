@@ -124,7 +124,9 @@ class TensorFlowBackend(Backend):
             raise TypeError("not a TensorFlow device")
         if not copy and self.device_name(array.device) == self.device_name(device):
             return array
-        if copy and array.dtype in map(_FROM_NUMPY.get, _NO_DLPACK):  # DeepCopy has no kernel for these.
+        if copy and array.dtype in map(
+            _FROM_NUMPY.get, _NO_DLPACK
+        ):  # DeepCopy has no kernel for these.
             array, copy, device = self.from_host(array.numpy()), False, device or array.device
         with tf.device(device or array.device or None):
             return (_deep_copy if copy else tf.identity)(tf.convert_to_tensor(array))

@@ -25,7 +25,7 @@ def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
         elif _is_keras(member, "Variable"):
             found.append((name, member.value, member.trainable))
         else:
-            found += [(f"{name}.{inner}", *rest) for inner, *rest in _layer_variables(member)]
+            found += [(f"{name}.{x[0]}", x[1], x[2]) for x in _layer_variables(member) or ()]
     return found
 
 
@@ -40,7 +40,7 @@ def _holds_state(value: object) -> bool:
     )
 
 
-def _layer_variables(layer: Any) -> Any:
+def _layer_variables(layer: Any) -> list[tuple[str, Array, bool]] | None:
     backend = sys.modules["keras"].backend.backend()
     if backend == "torch":
         return None  # There the layer is a torch.nn.Module.

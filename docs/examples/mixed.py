@@ -27,7 +27,9 @@ class Pendulum(pa.Object):
 
 class Policy(pa.Module):
     def __init__(self):
-        self.net = torch.nn.Sequential(torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1))
+        self.net = torch.nn.Sequential(
+            torch.nn.Linear(2, 32), torch.nn.Tanh(), torch.nn.Linear(32, 1)
+        )
 
     def __call__(self, state):
         return 10 * self.net(state)[:, 0]

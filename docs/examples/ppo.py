@@ -138,7 +138,9 @@ def main():
     parser.add_argument("--iterations", type=int, default=150, help="the most to train for")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--goal", type=float, default=GOAL, help="the return for exit status 0")
-    parser.add_argument("--plot", type=Path, help="a picture to draw the curve in (needs matplotlib)")
+    parser.add_argument(
+        "--plot", type=Path, help="a picture to draw the curve in (needs matplotlib)"
+    )
     options = parser.parse_args()
     if options.iterations < 1:
         parser.error("--iterations must be at least 1")

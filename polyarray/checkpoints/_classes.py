@@ -61,7 +61,8 @@ def _all_classes() -> list[type]:
     found: dict[int, type] = {}
     queue: list[type] = [object]
     for cls in queue:
-        for subclass in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
             if id(subclass) not in found:
                 found[id(subclass)] = subclass
                 queue.append(subclass)

@@ -26,9 +26,10 @@ def common_backend(leaves: Iterable[Any], path_of: Callable[[int], Path]) -> Bac
         if chosen is None or chosen.name == HOST:
             chosen, chosen_at = backend, index
         elif backend.name != HOST:
+            first, second = format_path(path_of(chosen_at)), format_path(path_of(index))
             raise BackendError(
-                f"arrays of two frameworks meet: {chosen.name} at {format_path(path_of(chosen_at))} "
-                f"and {backend.name} at {format_path(path_of(index))}; use pa.convert to pick one"
+                f"arrays of two frameworks meet: {chosen.name} at {first} and {backend.name} at "
+                f"{second}; use pa.convert to pick one"
             )
     return chosen
 

@@ -158,7 +158,7 @@ def _backend_of(node: Node, columns: list[Any], first: list[Any], items: list[An
 def _join(
     node: Node, columns: list[Any], target: Backend, axis: int, stacking: bool, skip_none: bool
 ) -> Any:
-    results = []
+    results: list[Any] = []
     try:
         for column in columns:
             if type(column) is list:

@@ -10,7 +10,7 @@ from polyarray.nest._structure import match, paths
 
 
 def _rows(node: Node, rest: tuple[Any, ...], is_leaf: IsLeaf) -> list[list[Any]]:
-    rows = []
+    rows: list[list[Any]] = []
     for tree in rest:
         row = engine().match(node, tree, is_leaf)
         if row is None:

@@ -145,7 +145,7 @@ class _PackedUnravel(tuple[Node, DType, bytes]):
 
     def __call__(self, vector: Array) -> Any:
         node, dtype, layout = self
-        numbers = iter(memoryview(layout).cast("n"))
+        numbers = iter(np.frombuffer(layout, np.intp).tolist())
         shapes = [tuple([next(numbers) for _ in range(rank)]) for rank in numbers]
         count = len(shapes)
         return _Unravel(node, [None] * count, list(range(count)), shapes, [dtype] * count)(vector)

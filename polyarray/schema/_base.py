@@ -219,7 +219,7 @@ class Schema(ABC):
     def sample(
         self, rng: Any, *, backend: BackendLike = None, device: Any = None, **dims: Any
     ) -> Any:
-        """Draw values within the bounds from a NumPy generator or a seed, alike on every backend."""
+        """Draw values within the bounds from a NumPy generator or seed, alike on every backend."""
         target = get_backend(backend)
         where = resolve_device(device, target)
         if not isinstance(rng, (np.random.Generator, np.random.RandomState, int, np.integer)):

@@ -32,9 +32,9 @@ def read_bound(bound: Any, which: str, shape: tuple[Dimension, ...], dtype: DTyp
         return None
     if (values == values.flat[0]).all():
         values = np.asarray(values.flat[0])
-    if not _dtypes.is_inexact(dtype) and _dtypes.is_inexact(values.dtype):
-        if not (np.isfinite(values) & (values == np.floor(values))).all():
-            raise SchemaError(f"the {which} of {dtype} must be whole numbers")
+    truncates = _dtypes.is_inexact(values.dtype) and not _dtypes.is_inexact(dtype)
+    if truncates and not (np.isfinite(values) & (values == np.floor(values))).all():
+        raise SchemaError(f"the {which} of {dtype} must be whole numbers")
     try:
         stored = _dtypes.private_copy(values, dtype)
     except ConversionError as error:

@@ -1,5 +1,6 @@
 """Laws of conversion, placement and assignment."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from polyarray.backend._dtypes import address, aligned_empty
 from polyarray.testing import _strategies
 from polyarray.testing._laws import Laws, assert_same_bits, to_numpy
 
-_LAYOUTS = {
+_LAYOUTS: dict[str, Callable[[Any], Any]] = {
     "as it is": lambda x: x,
     "transposed": lambda x: x.T,
     "reversed": lambda x: np.flip(x) if x.ndim else x,

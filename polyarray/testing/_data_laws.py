@@ -64,7 +64,7 @@ class DataLaws(Laws):
             self._assert_is(nest.take(whole, -1), nest.map(lambda x: x[-1, ...], expected))
 
     def test_stack_promotes_and_names_a_misshapen_item(self) -> None:
-        mixed = [np.array([1], np.int8), np.array([2.5], np.float32)]
+        mixed: list[Any] = [np.array([1], np.int8), np.array([2.5], np.float32)]
         self._assert_is(nest.stack(self._native(mixed)), np.stack(mixed))
         with pytest.raises(pa.NestError, match=r"at h: item 1 has shape \(1,\)"):
             nest.stack(self._native([{"h": np.zeros(3, np.int32)}, {"h": np.zeros(1, np.int32)}]))

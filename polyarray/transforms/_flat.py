@@ -63,7 +63,8 @@ class Frame(NamedTuple):
 
 def separate(leaves: list[Any], node: Node, backend: Backend) -> tuple[Frame, list[Array]]:
     """Take the arrays out of a flattened nest, and convert those from NumPy to `backend`."""
-    places, arrays, converted = [], [], []
+    arrays: list[Array] = []
+    places, converted = [], []
     for place, leaf in enumerate(leaves):
         source = numeric_owner(leaf)
         if source is None:

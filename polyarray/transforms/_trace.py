@@ -47,8 +47,8 @@ def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) ->
         for index, (place, spec) in enumerate(zip(places, specs)):
             source = owner(type(leaves[place]))
             if source is not None and source.name not in (HOST, target.name):
-                text = f"the function was traced with {target.name}, but was given {source.name} arrays"
-                raise located(BackendError(f"{text}; use pa.convert"), frame.path(index))
+                text = f"the function was traced with {target.name}, but was given {source.name}"
+                raise located(BackendError(f"{text} arrays; use pa.convert"), frame.path(index))
             try:
                 arrays.append(cast(leaves[place], spec.dtype, target))
             except ConversionError as error:

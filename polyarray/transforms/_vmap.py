@@ -70,7 +70,8 @@ def _axes(arguments: Arguments, by_prefix: dict[Path, int | None]) -> list[int |
             first = leaf_paths[place[3]]
             if _axis_at(path, by_prefix) != _axis_at(first, by_prefix):
                 raise NestError(
-                    f"at {format_path(path)}: in_axes differs for the same Variable at {format_path(first)}"
+                    f"at {format_path(path)}: in_axes differs for the same Variable at "
+                    f"{format_path(first)}"
                 )
     axes: list[int | None] = []
     sizes: dict[int, Path] = {}

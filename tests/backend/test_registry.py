@@ -64,7 +64,9 @@ def test_an_unknown_name_lists_the_choices():
 def test_a_framework_that_is_not_installed_gives_the_install_command(tmp_path):
     install_plugin(tmp_path, "absent_framework", "nothing:Here")
     code = "import polyarray as pa; print(pa.available_backends()); pa.get_backend()"
-    result = python("-c", code, check=False, PYTHONPATH=tmp_path, POLYARRAY_BACKEND="absent_framework")
+    result = python(
+        "-c", code, check=False, PYTHONPATH=tmp_path, POLYARRAY_BACKEND="absent_framework"
+    )
     assert "absent" not in result.stdout
     assert "POLYARRAY_BACKEND=absent_framework" in result.stderr
     assert "`pip install absent_framework`" in result.stderr

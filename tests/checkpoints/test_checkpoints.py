@@ -43,8 +43,23 @@ def everything():
     """The contents of the fixture, which must load as this in every release."""
     x, y = np.float32([[1, 2], [3, 4]]), np.array(7, np.int8)
     shared = pa.variable(x, name="w", backend="numpy")
-    schema = pa.NestSchema({"a": (pa.VariableSchema(["batch", 2], "float32", maximum=[1, 2]), None)})
-    statics = [1, 1.0, True, "007", None, b"\0", 1j, float("inf"), {2}, range(3), Path("a/b"), Mode.TEST]
+    schema = pa.NestSchema(
+        {"a": (pa.VariableSchema(["batch", 2], "float32", maximum=[1, 2]), None)}
+    )
+    statics = [
+        1,
+        1.0,
+        True,
+        "007",
+        None,
+        b"\0",
+        1j,
+        float("inf"),
+        {2},
+        range(3),
+        Path("a/b"),
+        Mode.TEST,
+    ]
     return {
         "agents": {7: x.T, "7": y, (1, "a"): np.ones(2, "bfloat16"), Mode.TRAIN: np.ones(0, bool)},
         "pair": (Point(y, [x]), Record(np.ones(1, "float8_e4m3fn"))),
@@ -52,7 +67,9 @@ def everything():
         "h": None,
         "step": 2**70,
         "ordered": collections.OrderedDict(z=0.5, a=collections.defaultdict(list, k=[])),
-        "net": Holder(enc=Holder(w=shared), dec=[shared], statics=statics, schema=schema, n=np.int16(3)),
+        "net": Holder(
+            enc=Holder(w=shared), dec=[shared], statics=statics, schema=schema, n=np.int16(3)
+        ),
         "frozen": pa.variable(2, dtype="int32", backend="numpy"),
         "sim": Pendulum(),
         "params": params.Params(Pendulum, {"mass": 2.0}),
@@ -87,7 +104,15 @@ def test_a_version_1_file_opens_whole():
 
 def test_plain_safetensors_reads_it_and_a_tie_is_stored_once(path):
     shared = pa.variable(np.float32([[1, 2], [3, 4]]).T)
-    pa.save(path, {"layers": [Holder(w=shared), Holder(w=shared)], "__metadata__": f32(1), 7: f32(2), "7": f32(3)})
+    pa.save(
+        path,
+        {
+            "layers": [Holder(w=shared), Holder(w=shared)],
+            "__metadata__": f32(1),
+            7: f32(2),
+            "7": f32(3),
+        },
+    )
     tensors = safetensors.numpy.load_file(path)
     assert len(tensors) == 4
     assert tensors["layers.0.w"].tolist() == [[1, 3], [2, 4]]
@@ -106,7 +131,11 @@ def test_like_gives_structure_and_statics_and_the_file_gives_leaves(path, backen
     pa.save(path, {"net": Holder(w=pa.variable([1.0]), act=abs, size=1), "step": 9, "fn": abs})
     with pytest.raises(pa.CheckpointError, match=r"at net.act: the function abs .* like="):
         pa.load(path)
-    like = {"step": 0, "fn": max, "net": Holder(w=pa.variable([0.0], backend=backend), act=min, size=2)}
+    like = {
+        "step": 0,
+        "fn": max,
+        "net": Holder(w=pa.variable([0.0], backend=backend), act=min, size=2),
+    }
     loaded = pa.load(path, like=like)
     assert (loaded["step"], loaded["fn"], loaded["net"].act, loaded["net"].size) == (9, max, min, 2)
     assert pa.backend_of(loaded).name == backend
@@ -128,7 +157,9 @@ def test_like_lists_every_difference(path):
 
 def write(path, tree, tensors=None, version="1"):
     text = tree if isinstance(tree, str) else json.dumps(tree)
-    safetensors.numpy.save_file(tensors or {}, path, {"polyarray.version": version, "polyarray.tree": text})
+    safetensors.numpy.save_file(
+        tensors or {}, path, {"polyarray.version": version, "polyarray.tree": text}
+    )
 
 
 def test_loading_imports_nothing_and_calls_no_class_of_another_kind(path):
@@ -147,7 +178,15 @@ def test_a_local_class_and_one_saved_by_a_script_are_found(path):
     assert type(pa.load(path)) is local
     write(path, {"kind": "module", "class": "__main__:Holder", "children": []})
     assert type(Holder.load(path)) is Holder
-    write(path, {"kind": "namedtuple", "class": f"{__name__}:Point", "keys": ["x", "y"], "children": [{"value": 1}] * 2})
+    write(
+        path,
+        {
+            "kind": "namedtuple",
+            "class": f"{__name__}:Point",
+            "keys": ["x", "y"],
+            "children": [{"value": 1}] * 2,
+        },
+    )
     with pytest.raises(pa.CheckpointError, match="other fields"):
         pa.load(path)
 
@@ -167,7 +206,10 @@ def nested(levels):
         (lambda path: write(path, nested(201)), "more than 200 levels"),
         (lambda path: write(path, nested(100_000)), "nested too deeply"),
         (lambda path: write(path, {"tensor": "gone"}), "missing tensor 'gone'"),
-        (lambda path: write(path, {"value": 1}, {"spare": f32(1)}), "no place for the tensor 'spare'"),
+        (
+            lambda path: write(path, {"value": 1}, {"spare": f32(1)}),
+            "no place for the tensor 'spare'",
+        ),
         (lambda path: write(path, {"tie": 0}), "points at no Variable"),
         (lambda path: write(path, {"value": {"array": ["int8", [10**12], "00"]}}), "corrupt"),
         (lambda path: path.mkdir(), "directory"),
@@ -210,7 +252,9 @@ def test_a_file_with_changed_bytes_loads_or_is_refused(tmp_path_factory, data):
     content = bytearray(FIXTURE.read_bytes())
     start = data.draw(st.integers(0, len(content)))
     size = data.draw(st.integers(1, 4))
-    content[start : start + size] = data.draw(st.binary(min_size=size, max_size=size) | st.just(b"9" * size) | st.just(b""))
+    content[start : start + size] = data.draw(
+        st.binary(min_size=size, max_size=size) | st.just(b"9" * size) | st.just(b"")
+    )
     path = tmp_path_factory.getbasetemp() / "bytes.safetensors"
     path.write_bytes(content)
     loads_or_is_refused(path)
@@ -225,9 +269,15 @@ def test_a_file_with_a_changed_description_loads_or_is_refused(tmp_path_factory,
     tree = json.loads(header["__metadata__"]["polyarray.tree"])
     parts = []
     nest.flatten(tree, is_leaf=parts.append)
-    container = data.draw(st.sampled_from([part for part in parts if part and isinstance(part, dict | list)]))
-    key = data.draw(st.sampled_from(list(container) if isinstance(container, dict) else range(len(container))))
-    replacement = data.draw(st.sampled_from([None, -1, 10**12, 0.5, "x", [], {}]) | st.sampled_from(parts))
+    container = data.draw(
+        st.sampled_from([part for part in parts if part and isinstance(part, dict | list)])
+    )
+    key = data.draw(
+        st.sampled_from(list(container) if isinstance(container, dict) else range(len(container)))
+    )
+    replacement = data.draw(
+        st.sampled_from([None, -1, 10**12, 0.5, "x", [], {}]) | st.sampled_from(parts)
+    )
     container[key] = json.loads(json.dumps(replacement))
     if data.draw(st.integers(0, 4)) == 4:
         del container[key]
@@ -280,14 +330,21 @@ def test_saving_makes_folders_follows_links_and_keeps_permissions(tmp_path):
     real.chmod(0o640)
     link.symlink_to(real)
     pa.save(link, np.float32(2))
-    assert (link.is_symlink(), repr(pa.load(real)), real.stat().st_mode & 0o777) == (True, "np.float32(2.0)", 0o640)
+    assert (link.is_symlink(), repr(pa.load(real)), real.stat().st_mode & 0o777) == (
+        True,
+        "np.float32(2.0)",
+        0o640,
+    )
     with pytest.raises(pa.CheckpointError, match="first argument"):
         pa.save({"x": 1}, real)
 
 
 def test_saving_copies_nothing_and_loading_copies_once(path, backend):
     tree = pa.convert([f32(1_000_000) for _ in range(4)], backend)
-    for call, copies in [(lambda: pa.save(path, tree), 0), (lambda: pa.load(path, backend=backend), 1)]:
+    for call, copies in [
+        (lambda: pa.save(path, tree), 0),
+        (lambda: pa.load(path, backend=backend), 1),
+    ]:
         call()
         tracemalloc.start()
         call()

@@ -81,7 +81,11 @@ def test_the_flat_vector_holds_a_tied_variable_once(net, backend):
     assert Layer(None).get_param_values().shape == (0,)
 
 
-@pytest.mark.parametrize("vector", [np.ones(4), np.ones((1, 5)), [0, 1, 1, 1, 1e300], np.ones(5) * 1j, list("abcde")], ids=repr)
+@pytest.mark.parametrize(
+    "vector",
+    [np.ones(4), np.ones((1, 5)), [0, 1, 1, 1, 1e300], np.ones(5) * 1j, list("abcde")],
+    ids=repr,
+)
 def test_a_bad_vector_changes_nothing(net, vector):
     with pytest.raises(pa.ConversionError):
         net.set_param_values(vector)
@@ -105,9 +109,17 @@ def test_a_copy_keeps_ties_and_shares_nothing(net, clone, backend):
 def test_a_module_unpickles_in_a_fresh_process(tmp_path):
     source = "import polyarray as pa\nclass M(pa.Module):\n    pass\n"
     (tmp_path / "mine.py").write_text(source)
-    code = "import mine, pickle, polyarray as pa; m = mine.M(); m.w = pa.variable([2.0]); print(pickle.dumps(m))"
+    code = """
+        import mine, pickle, polyarray as pa
+        m = mine.M()
+        m.w = pa.variable([2.0])
+        print(pickle.dumps(m))
+    """
     data = run(code, PYTHONPATH=tmp_path)
-    assert run(f"import pickle; print(pickle.loads({data}).get_param_values())", PYTHONPATH=tmp_path) == "[2.]"
+    assert (
+        run(f"import pickle; print(pickle.loads({data}).get_param_values())", PYTHONPATH=tmp_path)
+        == "[2.]"
+    )
 
 
 def test_assign_lists_what_is_missing_and_respects_ties(net):
@@ -133,7 +145,12 @@ def test_partition_rebuilds_a_new_tree(net):
 def test_a_variable_is_checked_when_it_is_made(backend):
     assert pa.variable([1.0, 2], backend=backend).dtype == np.float32
     assert pa.variable(np.ones(1, "bfloat16"), name="any: text", backend=backend).trainable
-    for options in [{"value": 1, "trainable": True}, {"value": "1"}, {"value": [[1], []]}, {"value": 0.5, "dtype": int}]:
+    for options in [
+        {"value": 1, "trainable": True},
+        {"value": "1"},
+        {"value": [[1], []]},
+        {"value": 0.5, "dtype": int},
+    ]:
         with pytest.raises(pa.ConversionError):
             pa.variable(**options, backend=backend)
 
@@ -185,7 +202,11 @@ def test_reset_clears_only_the_marked_rows_and_reaches_sub_modules(backend):
         agent.reset(np.array([False, True, False]))
     assert plain(memory.state_) == [[1, 1], [0, 0], [1, 1]]
     assert (nest.leaves(agent), host(memory).state_) == ([], None)
-    assert (memory.state_info_keys, agent.state_info_specs, agent.vectorized) == (["previous"], [], False)
+    assert (memory.state_info_keys, agent.state_info_specs, agent.vectorized) == (
+        ["previous"],
+        [],
+        False,
+    )
 
 
 def test_terminate_reaches_each_sub_module_once():

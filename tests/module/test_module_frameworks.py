@@ -1,7 +1,6 @@
 """One Module, passed straight to each framework."""
 
 import jax
-import jax.numpy as jnp
 import keras
 import numpy as np
 import optax
@@ -116,7 +115,9 @@ def test_a_traced_value_cannot_be_assigned_to_a_closed_over_variable():
 
 
 def test_parameter_trees_of_linear_operators():
-    diagonals = [tf.linalg.LinearOperatorDiag(tf.constant([value]), is_square=True) for value in (1.0, 2.0)]
+    diagonals = [
+        tf.linalg.LinearOperatorDiag(tf.constant([value]), is_square=True) for value in (1.0, 2.0)
+    ]
     tree = params.get_parameters(tf.linalg.LinearOperatorBlockDiag(diagonals))
     entries = params.parameters_to_dict(tree, tensors_only=True)
     assert plain(entries) == {"operators:0": {"diag": [1]}, "operators:1": {"diag": [2]}}
@@ -125,7 +126,9 @@ def test_parameter_trees_of_linear_operators():
 
 
 def torch_model():
-    model = torch.nn.Sequential(torch.nn.Embedding(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 3, bias=False))
+    model = torch.nn.Sequential(
+        torch.nn.Embedding(3, 2), torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 3, bias=False)
+    )
     model[2].weight = model[0].weight
     return model, lambda: model(torch.tensor([0, 1, 2]))
 
@@ -153,7 +156,9 @@ def test_a_native_model_counts_in_the_vector_and_in_checkpoints(make, tmp_path):
 
     (model, call), (other_model, other_call) = make(), make()
     name = pa.backend_of(model).name
-    module, other = [Scale([pa.variable([5.0], backend=name), each]) for each in (model, other_model)]
+    module, other = [
+        Scale([pa.variable([5.0], backend=name), each]) for each in (model, other_model)
+    ]
     assert sorted(module.get_param_shapes()) == [(1,), (2,), (2,), (3, 2)]
     assert len(module.get_global_vars()) >= 6
     assert len(nest.leaves(module)) == 1

@@ -46,8 +46,14 @@ def test_real_steps_stack(backend):
         ([{}, {"cost": 7}, {"cost": 9}], "item 1 has 'cost', unlike item 0"),
         ([{"act": None}, {"act": 3}], "at act: item 0 is None, but item 1 is not; pass skip_none"),
         ([{"act": 3}, {"act": 3}, {"act": None}], "at act: item 2 is None, but item 0 is not"),
-        ([{"h": [1.0, 2.0, 3.0]}, {"h": [4.0]}], "at h: item 1 has length 1, but item 0 has length 3"),
-        ([{"h": f32(3)}, {"h": f32(1)}], r"at h: item 1 has shape \(1,\), but item 0 has shape \(3,\)"),
+        (
+            [{"h": [1.0, 2.0, 3.0]}, {"h": [4.0]}],
+            "at h: item 1 has length 1, but item 0 has length 3",
+        ),
+        (
+            [{"h": f32(3)}, {"h": f32(1)}],
+            r"at h: item 1 has shape \(1,\), but item 0 has shape \(3,\)",
+        ),
         ([{"h": f32(2, 3)}, {"h": f32(3, 2)}], r"item 1 has shape \(3, 2\)"),
         ([{"h": f32(1)}, {"h": 0.0}], r"item 1 has shape \(\)"),
         ([{"h": 1}, {"h": "1"}], "at h: some items are int64 and others <U1"),
@@ -74,7 +80,12 @@ def test_none_stays_or_is_skipped(backend):
 
 
 def test_differing_dtypes_promote_as_in_numpy(backend):
-    for first, second in [("int8", "uint8"), ("bool", "int16"), ("float16", "int16"), ("uint8", "float32")]:
+    for first, second in [
+        ("int8", "uint8"),
+        ("bool", "int16"),
+        ("float16", "int16"),
+        ("uint8", "float32"),
+    ]:
         items = [np.array([1], first), np.array([200], second)]
         for join, reference in [(nest.stack, np.stack), (nest.concatenate, np.concatenate)]:
             found = host(join([pa.convert(items[0], backend), items[1]]))
@@ -103,9 +114,14 @@ def test_the_leaves_pick_the_backend_and_the_default_serves_only_numbers(name):
 def test_text_objects_and_masks_are_kept():
     marker = {1, 2}
     masked = np.ma.array([1, 2], mask=[0, 1])
-    stacked = nest.stack([{"id": "007", "o": marker, "m": masked}, {"id": "1", "o": marker, "m": masked}])
+    stacked = nest.stack(
+        [{"id": "007", "o": marker, "m": masked}, {"id": "1", "o": marker, "m": masked}]
+    )
     assert stacked["m"].mask.tolist() == [[False, True]] * 2
-    assert [(item["id"], item["o"]) for item in nest.unstack(stacked)] == [("007", marker), ("1", marker)]
+    assert [(item["id"], item["o"]) for item in nest.unstack(stacked)] == [
+        ("007", marker),
+        ("1", marker),
+    ]
 
 
 @pytest.mark.parametrize("axis", [2, -3, 1.0, True])
@@ -149,7 +165,15 @@ def test_unstack_checks_sizes(backend):
 
 @pytest.mark.parametrize(
     "indices",
-    [2, np.int8(-1), [0, 0, 2], [], slice(None, None, -2), [True, False, True], np.uint8([[0, 1], [2, 0]])],
+    [
+        2,
+        np.int8(-1),
+        [0, 0, 2],
+        [],
+        slice(None, None, -2),
+        [True, False, True],
+        np.uint8([[0, 1], [2, 0]]),
+    ],
     ids=repr,
 )
 def test_take_indexes_as_numpy_does(backend, indices):
@@ -166,7 +190,13 @@ def test_take_refuses_a_bad_index(backend, indices):
 
 
 def test_ravel_restores_dtypes_and_other_leaves(backend):
-    tree = {"w": np.float32([[1.5, 2]]), "mask": np.array([True]), "n": np.int8(-7), "id": "a", "h": None}
+    tree = {
+        "w": np.float32([[1.5, 2]]),
+        "mask": np.array([True]),
+        "n": np.int8(-7),
+        "id": "a",
+        "h": None,
+    }
     vector, unravel = nest.ravel(pa.convert(tree, backend))
     assert plain(vector) == [1, -7, 1.5, 2]
     restored = host(pickle.loads(pickle.dumps(unravel))(vector))

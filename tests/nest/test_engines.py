@@ -39,7 +39,10 @@ class Subclass(np.ndarray):
 SHARED = [pa.variable([1.0, 2.0]), pa.variable(3)]
 LEAVES = st.sampled_from(
     [
-        *[np.arange(4, dtype=dtype).reshape(2, 2) for dtype in ("f4", "f4", "i8", ">f4", "bfloat16")],
+        *[
+            np.arange(4, dtype=dtype).reshape(2, 2)
+            for dtype in ("f4", "f4", "i8", ">f4", "bfloat16")
+        ],
         *[np.ones((2, 2), "f4").T, np.ones(0, "f4"), np.array(2.0), np.ones(2).view(Subclass)],
         *[np.array(["a"]), np.array([None, 1]), np.float32(1), np.float64(2), np.bool_(True)],
         *[1, 2**70, 2.5, -0.0, True, 1j, "text", None, {1}, *SHARED],
@@ -104,7 +107,9 @@ def test_the_accelerator_is_in_use_unless_it_is_turned_off():
 @settings(max_examples=20 if IS_PURE else 300)
 @given(TREES, st.data())
 def test_both_engines_give_the_same_results_and_errors(tree, data):
-    changed = nest.map(lambda x: data.draw(LEAVES) if data.draw(st.integers(0, 3)) == 3 else x, tree)
+    changed = nest.map(
+        lambda x: data.draw(LEAVES) if data.draw(st.integers(0, 3)) == 3 else x, tree
+    )
     other = data.draw(st.sampled_from([changed, changed, tree]) | TREES)
     node = nest.structure(tree)._node
     for call in operations(tree, other):

@@ -58,7 +58,11 @@ def test_a_tensordict_is_matched_by_key_and_keeps_its_batch_size():
     assert [path for path, _ in nest.flatten_with_paths(first)] == [("a", "c"), ("b",)]
     assert nest.structure(first) == nest.structure(second)
     total = nest.map(operator.add, first, second)
-    assert (list(total.keys()), total.batch_size, total["b"].tolist()) == (["b", "a"], (3,), [6] * 3)
+    assert (list(total.keys()), total.batch_size, total["b"].tolist()) == (
+        ["b", "a"],
+        (3,),
+        [6] * 3,
+    )
     assert nest.stack([first, second])["a", "c"].shape == (2, 3, 2)
     assert nest.concatenate([first, second]).batch_size == (6,)
     pruned = nest.prune({"b": 0}, first)
@@ -125,12 +129,16 @@ def everything(x):
 
 def test_everything_works_under_the_frameworks_own_trace(framework):
     x = np.float32([1, 2, 3])
-    assert plain(native_jit(framework, everything)(pa.convert(x, framework))) == plain(everything(x))
+    assert plain(native_jit(framework, everything)(pa.convert(x, framework))) == plain(
+        everything(x)
+    )
 
 
 def test_traced_indices_work(framework):
     take = native_jit(framework, lambda x, i: nest.take({"x": x}, i))
-    assert plain(take(*pa.convert([np.float32([1, 2, 3]), np.int32([-1, 0])], framework))) == {"x": [3, 1]}
+    assert plain(take(*pa.convert([np.float32([1, 2, 3]), np.int32([-1, 0])], framework))) == {
+        "x": [3, 1]
+    }
 
 
 def test_batching_works_with_an_unknown_batch_size():

@@ -82,7 +82,11 @@ def test_leaf_order_and_paths_are_those_of_dm_tree(tree):
 def test_a_round_trip_keeps_types_and_key_order(tree):
     leaves, structure = nest.flatten(tree)
     restored = pickle.loads(pickle.dumps(structure))
-    assert (restored, hash(restored), restored.num_leaves) == (structure, hash(structure), len(leaves))
+    assert (restored, hash(restored), restored.num_leaves) == (
+        structure,
+        hash(structure),
+        len(leaves),
+    )
     assert repr(nest.unflatten(restored, iter(leaves))) == repr(tree)
     assert repr(nest.pack_sequence_as(tree, tuple(leaves))) == repr(tree)
 
@@ -147,7 +151,9 @@ def test_keys_of_mixed_type_sort_by_type_name_and_keep_their_type():
 
 
 def test_map_matches_by_key_calls_in_leaf_order_and_keeps_key_order():
-    summed = nest.map(operator.add, {"n": {"p": 1, "q": 2}}, {"n": collections.OrderedDict(q=200, p=100)})
+    summed = nest.map(
+        operator.add, {"n": {"p": 1, "q": 2}}, {"n": collections.OrderedDict(q=200, p=100)}
+    )
     assert summed == {"n": {"p": 101, "q": 202}}
     calls = []
     assert list(nest.map(calls.append, {"rew": 0, "act": 1})) == ["rew", "act"]
@@ -173,7 +179,10 @@ def test_is_leaf_keeps_parts_whole():
         ({"s": {"u": 2}, "t": (1,)}, "at t: nest 1 has a tuple, but nest 0 has a list"),
         ({"s": None, "t": [1]}, "at s: nest 1 has None, but nest 0 has a dict"),
         ({"s": {"u": []}, "t": [1]}, "at s.u: nest 1 has a list, but nest 0 has a leaf"),
-        (collections.defaultdict(dict, t=[1], x=0), "at <root>: nest 1 lacks 's' and has 'x', unlike nest 0"),
+        (
+            collections.defaultdict(dict, t=[1], x=0),
+            "at <root>: nest 1 lacks 's' and has 'x', unlike nest 0",
+        ),
     ],
 )
 def test_a_mismatch_names_its_place_before_any_call(other, message):

@@ -82,7 +82,9 @@ def test_validation_traces_and_still_checks_known_sizes(framework):
     for size in (2, 3, 4):
         assert plain(compiled(STEPS.zeros(batch=size, backend=framework))) == [size] * size
     # torch.compile raises an error of its own, which quotes this one.
-    with pytest.raises(Exception if framework == "torch" else pa.SchemaError, match="batch is 3 here"):
+    with pytest.raises(
+        Exception if framework == "torch" else pa.SchemaError, match="batch is 3 here"
+    ):
         compiled(pa.convert({"obs": f32(2, 3), "the reward": f32(3)}, framework))
 
 

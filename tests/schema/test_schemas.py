@@ -108,7 +108,9 @@ def test_cast_gives_the_schemas_dtypes_in_the_values_containers(backend):
         assert repr(plain(result)) == repr(plain(value))
 
 
-@pytest.mark.parametrize("act", [1.0, 128, np.array(-129), 2**70, np.zeros(1, np.int8), "1"], ids=repr)
+@pytest.mark.parametrize(
+    "act", [1.0, 128, np.array(-129), 2**70, np.zeros(1, np.int8), "1"], ids=repr
+)
 def test_cast_refuses_to_lose_a_value(backend, act):
     value = {"obs": np.array([[1e300, 0]]), "act": (pa.convert(act, backend), None)}
     with pytest.raises(pa.SchemaError) as caught:
@@ -116,9 +118,16 @@ def test_cast_refuses_to_lose_a_value(backend, act):
     assert {problem.path for problem in caught.value.problems} == {("obs",), ("act", 0)}
 
 
-@given(testing.dtypes().filter(lambda dtype: dtype.kind != "c"), st.booleans(), st.booleans(), st.integers(0, 99))
+@given(
+    testing.dtypes().filter(lambda dtype: dtype.kind != "c"),
+    st.booleans(),
+    st.booleans(),
+    st.integers(0, 99),
+)
 def test_samples_keep_within_bounds(dtype, has_low, has_high, seed):
-    schema = Array([20, 2], dtype, minimum=[0, 1] if has_low else None, maximum=1 if has_high else None)
+    schema = Array(
+        [20, 2], dtype, minimum=[0, 1] if has_low else None, maximum=1 if has_high else None
+    )
     sample = schema.sample(np.random.default_rng(seed))
     assert schema.validate(sample, check_bounds=True) == {}
     assert np.isfinite(sample).all()
@@ -132,7 +141,11 @@ def test_samples_vary_between_the_widest_bounds():
 
 def test_variables_take_names_and_initializers(backend):
     made = STEP.variable(name="net", initializer=np.ones, batch=1, backend=backend)
-    assert (made["obs"].name, made["obs"].trainable, made["act"][0].trainable) == ("net/obs", True, False)
+    assert (made["obs"].name, made["obs"].trainable, made["act"][0].trainable) == (
+        "net/obs",
+        True,
+        False,
+    )
     assert nest.leaves(plain(made), is_leaf=lambda x: isinstance(x, list)) == [1, None, [[1, 1]]]
     assert plain(STEP["obs"].variable(initializer=7, batch=1, backend=backend).value) == [[7, 7]]
     given = {"obs": f32(1, 2) + 2, "act": (3, None)}
@@ -160,12 +173,20 @@ def timed_cartpole():
 
 @pytest.mark.parametrize(
     "make",
-    [*[lambda name=name: gym.make(name) for name in ("CartPole-v1", "Pendulum-v1", "Blackjack-v1")], timed_cartpole],
+    [
+        *[
+            lambda name=name: gym.make(name)
+            for name in ("CartPole-v1", "Pendulum-v1", "Blackjack-v1")
+        ],
+        timed_cartpole,
+    ],
 )
 @pytest.mark.parametrize("vector", [False, True])
 def test_real_rollouts_fit_the_schemas_of_their_spaces(make, vector, backend):
     env = gym.vector.SyncVectorEnv([make] * 3) if vector else make()
-    schema = NestSchema({"obs": pa.from_space(env.observation_space), "act": pa.from_space(env.action_space)})
+    schema = NestSchema(
+        {"obs": pa.from_space(env.observation_space), "act": pa.from_space(env.action_space)}
+    )
     rng, steps = np.random.default_rng(0), []
     obs, _ = env.reset(seed=0)
     for _ in range(6):

@@ -75,9 +75,19 @@ def test_the_odd_leaf_out_takes_the_blame():
         (STEPS["obs"], f32(8, 3), {}, "one axis too few: missing outer batch?"),
         (STEPS["obs"], f32(8, 3), {"batch": 8}, "missing outer timesteps?"),
         (STEPS["obs"], f32(3), {}, "2 axes too few: missing outer batch and timesteps?"),
-        (STEPS["obs"], f32(5, 8, 3), {"batch": 8, "timesteps": 5}, "batch and timesteps look swapped"),
+        (
+            STEPS["obs"],
+            f32(5, 8, 3),
+            {"batch": 8, "timesteps": 5},
+            "batch and timesteps look swapped",
+        ),
         (STEPS, {"obs": f32(8, 5, 3), "reward": f32(5, 8)}, {}, "batch and timesteps look swapped"),
-        (STEPS["obs"], f32(8, 4, 3), {"timesteps": 5}, "4 here, but 5 was asked for (wrong sequence"),
+        (
+            STEPS["obs"],
+            f32(8, 4, 3),
+            {"timesteps": 5},
+            "4 here, but 5 was asked for (wrong sequence",
+        ),
         (STEP, {"obs": f32(3), "rewrad": f32()}, {}, "missing (is 'rewrad' a misspelling of it?)"),
         (STEP, [STEP.np_zeros()], {}, "found a list (a list of steps? nest.stack"),
         (STEP, {"obs": [0.0] * 3, "reward": 0.0}, {}, "expected float32[3], found a list"),
@@ -118,7 +128,9 @@ def test_a_python_number_passes_as_a_scalar_of_its_kind():
 
 
 def test_a_64_bit_schema_accepts_only_what_the_backend_narrows_it_to(backend):
-    assert Array([1], "int64").matches(pa.convert(np.ones(1, np.int32), backend)) == (backend == "jax")
+    assert Array([1], "int64").matches(pa.convert(np.ones(1, np.int32), backend)) == (
+        backend == "jax"
+    )
 
 
 def test_bounds_are_read_only_on_request(backend):
@@ -127,7 +139,9 @@ def test_bounds_are_read_only_on_request(backend):
     value = pa.convert({"a": np.array([0, 2.5, np.nan])}, backend)
     assert schema.matches(value)
     assert problems(schema, value, check_bounds=True) == {
-        ("a",): "1 of 3 values NaN; 1 of 3 values below the minimum 0.1; 1 of 3 values above the maximum"
+        (
+            "a",
+        ): "1 of 3 values NaN; 1 of 3 values below the minimum 0.1; 1 of 3 values above the maximum"
     }
 
 

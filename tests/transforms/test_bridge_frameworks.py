@@ -58,7 +58,11 @@ def test_gradients_match_those_of_the_home_framework(caller, home):
     ways = [own_gradient(caller, loss), pa.grad(loss)]
     values = [loss]
     if caller != "torch":
-        ways += [native_jit(caller, ways[0]), own_gradient(caller, native_jit(caller, loss)), pa.jit(ways[1])]
+        ways += [
+            native_jit(caller, ways[0]),
+            own_gradient(caller, native_jit(caller, loss)),
+            pa.jit(ways[1]),
+        ]
         values.append(native_jit(caller, loss))
     for fn, wanted in [(way, expected) for way in ways] + [(fn, value) for fn in values]:
         found = fn(*pa.convert([W, X], caller))

@@ -53,19 +53,39 @@ def test_an_objects_floats_are_as_wide_as_the_data(name):
 def test_a_gradient_has_the_arguments_structure(framework):
     def loss(tree, scale):
         model = tree["model"]
-        return total(model.w.value * model.table + tree["x"]) * scale, {"steps": model.steps, "n": 1}
+        return total(model.w.value * model.table + tree["x"]) * scale, {
+            "steps": model.steps,
+            "n": 1,
+        }
 
-    tree = {"x": np.float32([1, 1]), "model": Model(framework), "id": "a", "unused": f32(1), "i": np.int32(1)}
+    tree = {
+        "x": np.float32([1, 1]),
+        "model": Model(framework),
+        "id": "a",
+        "unused": f32(1),
+        "i": np.int32(1),
+    }
     (value, aux), gradient = pa.value_and_grad(loss, has_aux=True)(tree, 2)
     assert nest.structure(gradient) == nest.structure(tree)
-    assert [getattr(x, "tolist", lambda x=x: x)() for x in nest.leaves(host(gradient))] == [0, "a", 0, [0, 0], [6, 8], [0], [2, 2]]
+    assert [getattr(x, "tolist", lambda x=x: x)() for x in nest.leaves(host(gradient))] == [
+        0,
+        "a",
+        0,
+        [0, 0],
+        [6, 8],
+        [0],
+        [2, 2],
+    ]
     assert (plain(value), plain(aux["steps"].value), aux["n"]) == (26, 5, 1)
 
 
 def test_one_array_in_two_places_is_not_tied(framework):
     x = pa.convert(np.float32(2), framework)
     for wrap in (lambda fn: fn, pa.jit):
-        assert plain(wrap(pa.grad(lambda pair, c: pair[0] * 3 + pair[1] * c * x))((x, x), x)) == (3, 4)
+        assert plain(wrap(pa.grad(lambda pair, c: pair[0] * 3 + pair[1] * c * x))((x, x), x)) == (
+            3,
+            4,
+        )
     subtract = pa.jit(lambda a, b: a - b)
     assert plain([subtract(x, x), subtract(x, x + 1)]) == [0, -1]
 
@@ -75,7 +95,9 @@ def test_a_complex_gradient_points_uphill_everywhere(framework):
     assert plain(pa.grad(lambda z: pa.array_namespace(z).abs(z) ** 2)(z)) == pytest.approx(6 + 8j)
 
 
-@pytest.mark.parametrize("order", list(itertools.permutations(["jit", "grad", "vmap"])), ids="-".join)
+@pytest.mark.parametrize(
+    "order", list(itertools.permutations(["jit", "grad", "vmap"])), ids="-".join
+)
 def test_transforms_compose_in_any_order(framework, order):
     fn = lambda x: x**3  # noqa: E731
     for name in order:
@@ -87,7 +109,9 @@ def test_second_derivatives_and_gradients_under_trace(framework):
     second = pa.grad(pa.grad(lambda x: x**3))
     x = pa.convert(np.float32(2), framework)
     assert plain([second(x), pa.jit(second)(x)]) == pytest.approx([12, 12])
-    fn = pa.grad(pa.jit(lambda x: pa.array_namespace(x).mean(pa.vmap(lambda row: total(row * row))(x))))
+    fn = pa.grad(
+        pa.jit(lambda x: pa.array_namespace(x).mean(pa.vmap(lambda row: total(row * row))(x)))
+    )
     traced = pa.trace(fn, pa.VariableSchema([pa.BATCH, 2], "float32"), backend=framework)
     for size in (1, 4):
         assert plain(traced(f32(size, 2) + 1)) == [[2 / size] * 2] * size
@@ -106,8 +130,8 @@ def test_a_thousand_steps_trace_once_and_keep_nothing_alive(framework, wrap):
         traces[0] += 1
         return nest.map(lambda a, g: a - 0.01 * g, w, pa.grad(lambda w: total(w.value**2))(w))
 
-    step, w = wrap(step), pa.variable([1.0, 2.0], backend=framework)
-    w = step(w)
+    # Arithmetic on a torch Parameter has a history, unless it happens inside a transform.
+    step, w = wrap(step), pa.jit(lambda w: w)(pa.variable([1.0, 2.0], backend=framework))
     first, counts = weakref.ref(w.value), []
     for _ in range(2):
         for _ in range(500):
@@ -124,7 +148,12 @@ def test_an_outermost_transform_returns_no_torch_history():
     closed = pa.variable([1.0], backend="torch").value
     given = pa.variable([1.0], backend="torch").value
     fn = lambda x: total(x * closed)  # noqa: E731
-    results = [pa.jit(fn)(given), pa.vmap(fn)(given), pa.value_and_grad(fn)(given), pa.jit(lambda x: x)(given)]
+    results = [
+        pa.jit(fn)(given),
+        pa.vmap(fn)(given),
+        pa.value_and_grad(fn)(given),
+        pa.jit(lambda x: x)(given),
+    ]
     assert not any(leaf.requires_grad for leaf in nest.leaves(results))
 
 

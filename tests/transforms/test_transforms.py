@@ -51,7 +51,11 @@ def test_mutation_is_the_same_error_everywhere_and_changes_nothing(backend, muta
 
 def test_jit_decorates_a_method_and_takes_keywords(backend):
     result = Counter(backend).scale(x=np.float32(3))
-    assert (pa.backend_of(result).name, plain(result), Counter.scale.__doc__) == (backend, [3, 6], "Multiply.")
+    assert (pa.backend_of(result).name, plain(result), Counter.scale.__doc__) == (
+        backend,
+        [3, 6],
+        "Multiply.",
+    )
 
 
 def test_jit_keeps_key_order_and_results_that_depend_on_shapes(backend):
@@ -63,7 +67,9 @@ def test_jit_keeps_key_order_and_results_that_depend_on_shapes(backend):
 
 def test_vmap_takes_nested_axes_and_keeps_static_results(backend):
     tree = pa.convert({"x": np.float32([[1, 2, 3]]), "w": np.float32([10])}, backend)
-    fn = pa.vmap(lambda t, *, k: (t["x"] * t["w"] + k, t["w"], "label"), [{"x": np.int64(-1), "w": None}])
+    fn = pa.vmap(
+        lambda t, *, k: (t["x"] * t["w"] + k, t["w"], "label"), [{"x": np.int64(-1), "w": None}]
+    )
     assert plain(fn(tree, k=np.float32([0, 0, 1]))) == ([[10], [20], [31]], [[10]] * 3, "label")
     assert tuple(pa.vmap(lambda x: x * 2)(pa.convert(f32(0, 2), backend)).shape) == (0, 2)
 
@@ -90,7 +96,9 @@ def test_trace_ties_names_across_arguments_and_takes_python_numbers(backend):
         calls.append(1)
         return {"y": step["x"] * weights * step["gain"]}
 
-    traced = pa.trace(fn, {"x": row, "gain": pa.VariableSchema([], "float32")}, row, backend=backend)
+    traced = pa.trace(
+        fn, {"x": row, "gain": pa.VariableSchema([], "float32")}, row, backend=backend
+    )
     for size in (3, 1, 2):
         ones = np.ones(size, np.float32)
         assert plain(traced({"gain": 2.0, "x": ones}, ones)) == {"y": [2] * size}
@@ -100,5 +108,7 @@ def test_trace_ties_names_across_arguments_and_takes_python_numbers(backend):
 
 
 def test_grad_on_numpy_says_what_to_do():
-    with pytest.raises(pa.BackendError, match="numpy backend has no automatic differentiation; convert"):
+    with pytest.raises(
+        pa.BackendError, match="numpy backend has no automatic differentiation; convert"
+    ):
         pa.grad(np.sum)(f32(2))
