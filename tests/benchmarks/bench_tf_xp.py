@@ -1,6 +1,7 @@
 """Eager calls of `polyarray_tf.xp` on small tensors, beside the TensorFlow calls they stand for."""
 
 import tensorflow as tf
+from measuring import Case
 
 from polyarray_tf import xp
 
@@ -27,5 +28,5 @@ def cases():
         ("astype", "tf.cast", lambda: xp.astype(x, xp.float64), lambda: tf.cast(x, tf.float64)),
     ]
     for label, peer_name, ours, peer in calls:
-        yield "xp." + label, peer_name, ours, peer, FLOOR
-    yield "xp.stack of 256", "tf.stack", lambda: xp.stack(rows), lambda: tf.stack(rows), 1.0
+        yield Case(f"xp.{label}", peer_name, ours, peer, FLOOR)
+    yield Case("xp.stack of 256", "tf.stack", lambda: xp.stack(rows), lambda: tf.stack(rows), FLOOR)

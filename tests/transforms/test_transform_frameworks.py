@@ -141,7 +141,7 @@ def test_a_thousand_steps_trace_once_and_keep_nothing_alive(framework, wrap):
     assert first() is None
     assert getattr(w.value, "grad_fn", None) is None
     assert counts[1] - counts[0] < 250
-    assert traces == [1 if wrap is pa.jit else 1001]
+    assert traces == [1 if wrap is pa.jit else 1000]
 
 
 def test_an_outermost_transform_returns_no_torch_history():

@@ -1,0 +1,37 @@
+"""Prints polyarray's speed and memory as ratios to peers, measured side by side in this run."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from measuring import Case
+
+GROUPS = sorted(path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*"))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("-k", default="", help="only the cases with this text in their label")
+    options = parser.parse_args()
+    if unknown := set(options.groups) - set(GROUPS):
+        parser.error(f"no such group: {', '.join(unknown)}")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    for group in options.groups or GROUPS:
+        print(f"\n{group}\n\n| Case | Peer | Ours | Theirs | Ratio | Aim |\n{'|---' * 6}|")
+        for case in importlib.import_module(f"bench_{group}").cases():
+            if options.k in case.label:
+                print(row(case), flush=True)
+
+
+def row(case: Case):
+    ours, theirs, ratio = case.meter.compare(case.ours, case.theirs)
+    shown = [case.meter.format(amount) for amount in (ours, theirs)]
+    aim = "" if case.aim is None else f"{case.aim:.3g}{' (missed)' * (ratio < case.aim)}"
+    return f"| {' | '.join([case.label, case.peer, *shown, f'{ratio:.3g}', aim])} |"
+
+
+if __name__ == "__main__":
+    sys.exit(main())
