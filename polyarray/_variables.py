@@ -200,9 +200,13 @@ def refuse_inside_transform() -> None:
 def write(variables: list[Variable], arrays: list[Array]) -> None:
     """Store arrays that are private and already fit, which can't fail part of the way through."""
     in_place: dict[Backend, tuple[list[Array], list[Array]]] = {}
+    last_type = None
     for target, array in zip(variables, arrays):
-        backend = target._backend()
-        if target._is_written_in_place(backend):
+        if type(target._value) is not last_type:
+            backend, last_type = target._backend(), type(target._value)
+        if not backend.variable_types:
+            target._value = array
+        elif target._is_written_in_place(backend):
             natives, values = in_place.setdefault(backend, ([], []))
             natives.append(target._value)
             values.append(array)

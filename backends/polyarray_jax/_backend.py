@@ -72,6 +72,12 @@ class JaxBackend(Backend):
         sharding = array.sharding
         return next(iter(sharding.device_set)) if len(sharding.device_set) == 1 else sharding
 
+    def on_one_device(self, arrays: list[Array]) -> bool:
+        if not isinstance(self.device(arrays[0]), jax.Device):
+            return False
+        shardings = [array.sharding for array in arrays]
+        return shardings.count(shardings[0]) == len(shardings)
+
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         if copy:
             array = jnp.copy(array)

@@ -61,6 +61,9 @@ class NumpyBackend(Backend):
     def device(self, array: Array) -> Any:
         return "cpu"
 
+    def on_one_device(self, arrays: list[Array]) -> bool:
+        return True
+
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         if device not in (None, "cpu"):
             raise TypeError("not a NumPy device")

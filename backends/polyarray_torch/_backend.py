@@ -75,6 +75,9 @@ class TorchBackend(Backend):
         torch.cuda.current_stream(array.device).synchronize()
         return array.detach()
 
+    def join(self, arrays: list[Array]) -> Array:
+        return torch.cat([array.flatten() for array in arrays])
+
     def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
         pieces = vector.split_with_sizes([math.prod(shape) for shape in shapes])
         return [x if len(shape) == 1 else x.view(shape) for x, shape in zip(pieces, shapes)]
@@ -86,7 +89,7 @@ class TorchBackend(Backend):
 
     def assign(self, variables: list[Array], values: list[Array]) -> None:
         with torch.no_grad():
-            if all(type(variable) in _transforms.PLAIN for variable in variables):
+            if set(map(type, variables)).issubset(_transforms.PLAIN):
                 torch._foreach_copy_(variables, values)
                 return
             for variable, value in zip(variables, values):
@@ -110,6 +113,13 @@ class TorchBackend(Backend):
         if not isinstance(device, torch.device):
             return None
         return f"{'gpu' if device.type == 'cuda' else device.type}:{device.index or 0}"
+
+    def on_one_device(self, arrays: list[Array]) -> bool:
+        # A DTensor names this rank's device, though it holds only a part of the array there.
+        if type(arrays[0]) not in _transforms.PLAIN or _transforms.is_traced(arrays[0]):
+            return False
+        devices = [array.device for array in arrays]
+        return devices.count(devices[0]) == len(devices)
 
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         if device is not None and not isinstance(device, torch.device):

@@ -1,9 +1,11 @@
 """Dtypes: reading one from any spelling, sorting them into kinds, promoting and casting."""
 
+import contextlib
 import functools
+import importlib
+import sys
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from polyarray._errors import ConversionError
@@ -13,6 +15,9 @@ from polyarray.backend._tracing import runs_at_trace_time
 
 ALIGNMENT = 64
 
+# It is imported on first need, since that takes several times as long as importing NumPy.
+_EXTENSION = "ml_dtypes"
+
 
 @runs_at_trace_time
 def as_dtype(dtype: Any) -> DType:
@@ -20,7 +25,10 @@ def as_dtype(dtype: Any) -> DType:
     if isinstance(dtype, str):
         # A short code such as "f4" or "B" means something else in another letter case.
         spellings = [dtype.strip(), dtype.strip().lower()]
-        found = next((known for name in spellings if (known := _parse(name)) is not None), None)
+        found = _parse(*spellings)
+        if found is None:
+            importlib.import_module(_EXTENSION)  # Teaches NumPy names such as "bfloat16".
+            found = _parse(*spellings)
     elif isinstance(dtype, (np.dtype, type)):
         found = _parse(dtype)
     else:
@@ -33,12 +41,12 @@ def as_dtype(dtype: Any) -> DType:
     return native_order(found)
 
 
-def _parse(spelling: Any) -> DType | None:
-    try:
-        dtype: DType = np.dtype(spelling)
-    except (TypeError, ValueError, SyntaxError):
-        return None
-    return dtype
+def _parse(*spellings: Any) -> DType | None:
+    for spelling in spellings:
+        with contextlib.suppress(TypeError, ValueError, SyntaxError):
+            dtype: DType = np.dtype(spelling)
+            return dtype
+    return None
 
 
 def native_order(dtype: DType) -> DType:
@@ -47,7 +55,7 @@ def native_order(dtype: DType) -> DType:
 
 @functools.cache
 def _kind_of(dtype: DType) -> str | None:
-    if dtype.type.__module__ == ml_dtypes.__name__:
+    if dtype.type.__module__ == _EXTENSION:
         # Their `kind` is mostly "V", as for a record.
         return "int" if "int" in dtype.name else "complex" if "complex" in dtype.name else "float"
     return {"b": "bool", "i": "int", "u": "int", "f": "float", "c": "complex"}.get(dtype.kind)
@@ -61,6 +69,12 @@ def kind_of(dtype: DType) -> str | None:
 
 def is_inexact(dtype: DType | None) -> bool:
     return dtype is not None and kind_of(dtype) in ("float", "complex")
+
+
+def info(dtype: DType) -> Any:
+    """Give the `finfo` or `iinfo` of a dtype, from the library that defines it."""
+    library = sys.modules[dtype.type.__module__]
+    return library.finfo(dtype) if is_inexact(dtype) else library.iinfo(dtype)
 
 
 def dtype_of(array: Array, backend: Backend) -> DType:
@@ -81,13 +95,13 @@ def holds_exactly(wide: DType, dtype: DType) -> bool:
     if not is_inexact(wide):
         if kind_of(dtype) != "int" or kind_of(wide) != "int":
             return False
-        inner, outer = ml_dtypes.iinfo(dtype), ml_dtypes.iinfo(wide)
+        inner, outer = info(dtype), info(wide)
         return bool(outer.min <= inner.min and inner.max <= outer.max)
-    room = ml_dtypes.finfo(wide)
+    room = info(wide)
     if kind_of(dtype) == "int":
         # NumPy calls int64 to float64 safe, though it rounds.
-        return bool(ml_dtypes.iinfo(dtype).max <= 2 ** (room.nmant + 1))
-    needed = ml_dtypes.finfo(dtype)
+        return bool(info(dtype).max <= 2 ** (room.nmant + 1))
+    needed = info(dtype)
     return (kind_of(dtype) == "float" or kind_of(wide) == "complex") and bool(
         needed.nmant <= room.nmant and room.minexp <= needed.minexp and needed.maxexp <= room.maxexp
     )
@@ -147,8 +161,7 @@ def limits(dtype: DType) -> tuple[int, int]:
     """Give the range of an integer or bool dtype."""
     if kind_of(dtype) == "bool":
         return 0, 1
-    info = ml_dtypes.iinfo(dtype)
-    return int(info.min), int(info.max)
+    return int(info(dtype).min), int(info(dtype).max)
 
 
 def check_cast(source: DType, target: DType) -> None:

@@ -199,6 +199,11 @@ class Backend(ABC):
         """Name one of the framework's devices. A sharding, or anything else, gives `None`."""
         return next((name for name, known in self.devices().items() if known == device), None)
 
+    def on_one_device(self, arrays: list[Array]) -> bool:
+        """Tell whether arrays of one type lie whole on one device. Override it to be faster."""
+        devices = [self.device(array) for array in arrays]
+        return devices.count(devices[0]) == len(devices) and bool(self.device_name(devices[0]))
+
     @abstractmethod
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         """Move an array, keeping its gradient history. With `device=None` it stays where it is.

@@ -145,6 +145,13 @@ def adopt(host: HostArray, target: Backend, device: Any = None) -> Array:
     return _move_within(target.from_host(host), target, device, None)
 
 
+def adopt_aligned(host: HostArray, target: Backend) -> Array:
+    """Do `adopt` for new memory that is in C order and has the target's alignment."""
+    dtype = host.dtype
+    is_stored = target.narrow(dtype) == dtype and target.native_dtype(dtype) is not None
+    return target.from_host(host) if is_stored else adopt(host, target)
+
+
 def as_native(array: Array, backend: Backend, name: str | None, trainable: bool) -> Array:
     """Make the framework's variable from an array that nothing else holds."""
     if not backend.variable_types:

@@ -96,7 +96,7 @@ class Reader:
         code = self._entries[name]["dtype"]
         if code not in DTYPES:
             raise CheckpointError(f"the tensor {name!r} has dtype {code}, which NumPy can't hold")
-        return np.dtype(DTYPES[code])
+        return _dtypes.as_dtype(DTYPES[code])
 
     def read(self, name: str) -> HostArray:
         try:

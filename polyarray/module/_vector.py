@@ -18,13 +18,8 @@ from polyarray.nest._engine import engine
 def _one_block(arrays: list[Array]) -> Backend | None:
     """Give the backend of arrays that share a type, a dtype and a device, and so move as one."""
     backend = owner(type(arrays[0])) if arrays else None
-    if backend is None or not engine().are_alike(arrays):
-        return None
-    device = backend.device(arrays[0])
-    if backend.device_name(device) is None or hasattr(arrays[0], "placements"):
-        return None  # Sharded, and joining them would move data between devices.
-    places = [array.device for array in arrays]
-    return backend if places.count(places[0]) == len(places) else None
+    is_block = backend and engine().are_alike(arrays) and backend.on_one_device(arrays)
+    return backend if is_block else None
 
 
 def read(variables: list[Variable]) -> HostArray:
@@ -58,7 +53,7 @@ def assign(variables: list[Variable], vector: Any) -> None:
     arrays = [variable._value for variable in variables]
     backend = _one_block(arrays)
     if backend is None:
-        shapes = [variable.shape for variable in variables]
+        shapes: list[Any] = [variable.shape for variable in variables]
         pieces = host_backend().split(_checked(vector, shapes), shapes)
         # Real parameters share a complex vector with complex ones.
         pieces = [
@@ -67,6 +62,10 @@ def assign(variables: list[Variable], vector: Any) -> None:
         ]
         write(variables, [variable._prepare(piece) for variable, piece in zip(variables, pieces)])
         return
-    shapes = [tuple(array.shape) for array in arrays]
+    shapes = list(map(backend.shape, arrays))
     block = cast(_checked(vector, shapes), variables[0].dtype, backend, copy=True)
-    write(variables, backend.split(beside(block, backend, arrays[0]), shapes))
+    pieces = backend.split(beside(block, backend, arrays[0]), shapes)
+    if isinstance(arrays[0], backend.variable_types):
+        backend.assign(arrays, pieces)
+    else:
+        write(variables, pieces)

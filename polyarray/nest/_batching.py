@@ -6,13 +6,13 @@ from typing import Any
 from polyarray._errors import ConversionError, NestError, Path, located
 from polyarray.backend import Backend
 from polyarray.backend._default import BackendLike, get_backend, host_backend
-from polyarray.backend._move import adopt
+from polyarray.backend._move import adopt, adopt_aligned
 from polyarray.backend._registry import HOST, owner
 from polyarray.nest import _nodes
 from polyarray.nest._align import align, mismatch
 from polyarray.nest._arrays import as_integer, common_backend
 from polyarray.nest._engine import accelerator, engine
-from polyarray.nest._joiner import Joiner, first_of_each_type
+from polyarray.nest._joiner import Joiner
 from polyarray.nest._nodes import Node
 from polyarray.nest._structure import paths
 
@@ -42,9 +42,10 @@ def stack(
         columns = fast.stack(node, items, 1 if target is None else target.alignment)
     if columns is None:
         node, columns = _columns(node, items, skip_none)
+    parts = _joiners(node, columns, axis, True)
     if target is None:
-        target = _backend_of(node, columns, first, items)
-    return _join(node, columns, target, axis, True, skip_none)
+        return _join(node, parts, _backend_of(node, parts, first, items), skip_none, adopt)
+    return _join(node, parts, target, skip_none, adopt_aligned)
 
 
 def nest_stack(nests: Iterable[Any], axis: int = 0) -> Any:
@@ -65,8 +66,8 @@ def concatenate(nests: Iterable[Any], axis: int = 0) -> Any:
     items = _as_list(nests)
     first, node = engine().flatten(items[0], None)
     node, columns = _columns(node, items, False)
-    target = _backend_of(node, columns, first, items)
-    return _join(node, columns, target, as_integer(axis, "axis"), False, False)
+    parts = _joiners(node, columns, as_integer(axis, "axis"), False)
+    return _join(node, parts, _backend_of(node, parts, first, items), False, adopt)
 
 
 def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any:
@@ -136,13 +137,21 @@ def _part_at(tree: Any, path: Path) -> Any:
     return tree
 
 
-def _backend_of(node: Node, columns: list[Any], first: list[Any], items: list[Any]) -> Backend:
+def _joiners(node: Node, columns: list[Any], axis: int, stacking: bool) -> list[Any]:
+    """Give a Joiner for each place that the accelerator hasn't already stacked."""
+    return [
+        Joiner(column, node, place, axis, stacking) if type(column) is list else column
+        for place, column in enumerate(columns)
+    ]
+
+
+def _backend_of(node: Node, parts: list[Any], first: list[Any], items: list[Any]) -> Backend:
     examples, places = [], []
-    for place, column in enumerate(columns):
-        if type(column) is list:
-            for item in first_of_each_type(column):
-                examples.append(column[item])
-                places.append((item, place))
+    for part in parts:
+        if type(part) is Joiner:
+            for item in part.examples():
+                examples.append(part.column[item])
+                places.append((item, part.place))
     found = common_backend(examples, lambda i: (places[i][0], *paths(node)[places[i][1]]))
     if found is not None:
         return found
@@ -156,16 +165,15 @@ def _backend_of(node: Node, columns: list[Any], first: list[Any], items: list[An
 
 
 def _join(
-    node: Node, columns: list[Any], target: Backend, axis: int, stacking: bool, skip_none: bool
+    node: Node, parts: list[Any], target: Backend, skip_none: bool, hand_over: Callable[..., Any]
 ) -> Any:
     results: list[Any] = []
     try:
-        for column in columns:
-            if type(column) is list:
-                joiner = Joiner(node, len(results), axis, stacking)
-                results.append(joiner.join(column, target, skip_none))
+        for part in parts:
+            if type(part) is Joiner:
+                results.append(part.join(target, skip_none))
             else:
-                results.append(column if target.name == HOST else adopt(column, target))
+                results.append(part if target.name == HOST else hand_over(part, target))
     except ConversionError as error:
         raise located(error, paths(node)[len(results)]) from error.__cause__
     return engine().unflatten(node, results)

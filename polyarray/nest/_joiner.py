@@ -16,7 +16,7 @@ from polyarray.nest._structure import paths
 
 
 @traced_as(lambda column: list(range(len(column))))
-def first_of_each_type(column: list[Any]) -> list[int]:
+def _first_of_each_type(column: list[Any]) -> list[int]:
     types = list(map(type, column))
     if types.count(types[0]) == len(types):
         return [0]
@@ -26,13 +26,23 @@ def first_of_each_type(column: list[Any]) -> list[int]:
 class Joiner:
     """Stacks or concatenates the leaves at one place."""
 
-    def __init__(self, node: Node, place: int, axis: int, stacking: bool) -> None:
-        self.node, self.place, self.axis, self.stacking = node, place, axis, stacking
-
-    def join(self, column: list[Any], target: Backend, skip_none: bool) -> Any:
+    def __init__(
+        self, column: list[Any], node: Node, place: int, axis: int, stacking: bool
+    ) -> None:
+        self.column, self.node, self.place = column, node, place
+        self.axis, self.stacking = axis, stacking
         source = owner(type(column[0]))
-        if source is not None and source.name != HOST and engine().are_alike(column):
-            return move(self._native(column, column, source), target)
+        is_native = source is not None and source.name != HOST and engine().are_alike(column)
+        self._sole_source = source if is_native else None
+
+    def examples(self) -> list[int]:
+        """Give the index of one item for each type of leaf."""
+        return [0] if self._sole_source is not None else _first_of_each_type(self.column)
+
+    def join(self, target: Backend, skip_none: bool) -> Any:
+        column = self.column
+        if self._sole_source is not None:
+            return move(self._native(column, self._sole_source), target)
         present = [leaf for leaf in column if leaf is not None]
         if not present:
             return None
@@ -42,24 +52,24 @@ class Joiner:
             raise self._error(
                 f"item {gaps.index(True)} is None, but item {gaps.index(False)} is not{fix}"
             )
-        sources = [owner(type(present[index])) for index in first_of_each_type(present)]
+        sources = [owner(type(present[index])) for index in _first_of_each_type(present)]
         frameworks = [found for found in sources if found is not None and found.name != HOST]
         if not frameworks:
-            host = self._host(present, column)
+            host = self._host(present)
             return adopt(host, target) if numeric_owner(host) else host
         source = frameworks[0] if all(found is frameworks[0] for found in frameworks) else target
-        return move(self._native(self._promoted(present, source), column, source), target)
+        return move(self._native(self._promoted(present, source), source), target)
 
-    def _native(self, arrays: list[Array], column: list[Any], source: Backend) -> Array:
+    def _native(self, arrays: list[Array], source: Backend) -> Array:
         if not self.stacking or _checks_first():
-            self._check_shapes(column)  # `concat` skips some empty arrays whatever their shape.
+            self._check_shapes()  # `concat` skips some empty arrays whatever their shape.
         try:
             if self.stacking:
                 return source.stack(arrays, self.axis)
             return source.xp.concat(arrays, axis=self.axis)
         except Exception as error:
             # Every framework checks shapes, so the slow search for the culprit can wait until now.
-            self._check_shapes(column)
+            self._check_shapes()
             if isinstance(error, MemoryError):
                 raise
             raise self._error(f"{source.name} can't join the items: {error}") from error
@@ -86,16 +96,16 @@ class Joiner:
                 common = _dtypes.promote(common, dtype)
         return common
 
-    def _host(self, leaves: list[Any], column: list[Any]) -> Any:
-        self._check_shapes(column)
+    def _host(self, leaves: list[Any]) -> Any:
+        self._check_shapes()
         arrays = [_as_host_array(leaf) for leaf in leaves]
         dtype = self._common_dtype([array.dtype for array in arrays])
         arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
         return _join_on_host(arrays, self.axis, self.stacking)
 
-    def _check_shapes(self, column: list[Any]) -> None:
+    def _check_shapes(self) -> None:
         seen: list[tuple[int, tuple[Any, ...]]] = []
-        for index, leaf in enumerate(column):
+        for index, leaf in enumerate(self.column):
             source = owner(type(leaf))
             shape = () if source is None else source.shape(leaf)
             if leaf is None or shape is None or (seen and shape == seen[0][1]):

@@ -1,14 +1,16 @@
 """Reads a schema's bounds, checks values against them, and samples between them."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from polyarray._errors import ConversionError, SchemaError
 from polyarray.backend import DType, HostArray, _dtypes
 from polyarray.backend._move import host_values
 from polyarray.schema._dimensions import Dimension
+
+if TYPE_CHECKING:
+    from numpy.random import Generator  # Importing NumPy doesn't import this.
 
 Bound = HostArray | None
 
@@ -74,7 +76,7 @@ def out_of_bounds(leaf: Any, dtype: DType, minimum: Bound, maximum: Bound) -> st
 
 
 def draw(
-    rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
+    rng: "Generator", shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
 ) -> HostArray:
     """Sample values that 32 bits can hold where the bounds allow, so that narrowing keeps them."""
     kind = _dtypes.kind_of(dtype)
@@ -95,12 +97,12 @@ def draw(
         )
         single = values.astype(np.float32)
         values = np.where(np.isfinite(single), single, values)
-    largest = float(ml_dtypes.finfo(dtype).max)
+    largest = float(_dtypes.info(dtype).max)
     return np.asarray(np.clip(np.clip(values, -largest, largest), low, high)).astype(dtype)
 
 
 def _draw_integers(
-    rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
+    rng: "Generator", shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
 ) -> HostArray:
     least, most = _dtypes.limits(dtype)
     wide, narrow = (np.int64, np.int32) if least < 0 else (np.uint64, np.uint32)

@@ -4,7 +4,6 @@ import collections
 import dataclasses
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from hypothesis import strategies as st
 
@@ -36,7 +35,7 @@ def dtypes(backend: BackendLike = "numpy") -> st.SearchStrategy[DType]:
     dtype('complex64')
     """
     target = get_backend(backend)
-    known = [np.dtype(name) for name in _NAMES.split()]
+    known = [_dtypes.as_dtype(name) for name in _NAMES.split()]
     return st.sampled_from(
         [x for x in known if target.narrow(x) == x and target.native_dtype(x) is not None]
     )
@@ -124,5 +123,5 @@ def values(schema: Any, *, backend: BackendLike = "numpy", **dims: Any) -> st.Se
 def _extremes(dtype: DType) -> st.SearchStrategy[Any]:
     if not _dtypes.is_inexact(dtype):
         return st.sampled_from(_dtypes.limits(dtype))
-    info = ml_dtypes.finfo(dtype)
+    info = _dtypes.info(dtype)
     return st.sampled_from([-0.0, np.inf, -np.inf, np.nan, info.max, info.tiny])

@@ -127,7 +127,7 @@ PyObject *flatten_tree(PyObject *tree, PyObject *is_leaf, Refs *leaves);
 PyObject *unflatten_tree(PyObject *node, PyObject *const *leaves, Py_ssize_t count);
 
 /* match.c */
-int match_tree(PyObject *node, PyObject *tree, PyObject *is_leaf, Refs *leaves);
+int match_tree(PyObject *node, PyObject *tree, PyObject *is_leaf, const Refs *like, Refs *leaves);
 
 #define EXPORTED(name) PyObject *py_##name(PyObject *self, PyObject *const *args, Py_ssize_t nargs)
 EXPORTED(flatten);

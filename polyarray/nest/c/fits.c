@@ -71,7 +71,7 @@ EXPORTED(fits) {
     if (check_count("fits", nargs, 5) < 0) return NULL;
     Refs leaves;
     refs_init(&leaves);
-    int status = match_tree(args[0], args[2], Py_None, &leaves);
+    int status = match_tree(args[0], args[2], Py_None, NULL, &leaves);
     for (Py_ssize_t i = 0; status == DONE && i < leaves.size; i++)
         status = leaf_fits(leaves.items[i], ITEMS(args[1])[i], args[3], args[4]);
     refs_free(&leaves);

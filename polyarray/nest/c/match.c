@@ -2,12 +2,20 @@
 
 #include "accelerator.h"
 
-static int follow(PyObject *node, PyObject *tree, Refs *leaves, PyObject **kinds);
+typedef struct {
+    Refs *leaves;
+    const Refs *like; /* The leaves of an earlier match, whose types need no second look. Or NULL. */
+    PyObject *kinds;
+} Match;
 
-static inline int follow_any(PyObject *node, PyObject *tree, Refs *leaves, PyObject **kinds) {
-    if (node != Py_None) return follow(node, tree, leaves, kinds);
-    if (refs_push(leaves, Py_NewRef(tree)) < 0) return FAILED;
-    int kind = kind_of(tree, kinds);
+static int follow(Match *match, PyObject *node, PyObject *tree);
+
+static inline int follow_any(Match *match, PyObject *node, PyObject *tree) {
+    if (node != Py_None) return follow(match, node, tree);
+    Py_ssize_t place = match->leaves->size;
+    if (refs_push(match->leaves, Py_NewRef(tree)) < 0) return FAILED;
+    if (match->like && Py_TYPE(tree) == Py_TYPE(match->like->items[place])) return DONE;
+    int kind = kind_of(tree, &match->kinds);
     return kind < 0 ? FAILED : kind < DICT ? DONE : GAVE_UP;
 }
 
@@ -18,7 +26,7 @@ static inline PyObject *child_of(PyObject *node, int kind, PyObject *tree, Py_ss
 }
 
 /* Walks the built-in containers in step with the node, making nothing. Gives up on the rest. */
-static int follow(PyObject *node, PyObject *tree, Refs *leaves, PyObject **kinds) {
+static int follow(Match *match, PyObject *node, PyObject *tree) {
     int kind = node_kind(node);
     PyObject *nodes = NODE_CHILDREN(node);
     Py_ssize_t count = PyTuple_GET_SIZE(nodes);
@@ -27,7 +35,7 @@ static int follow(PyObject *node, PyObject *tree, Refs *leaves, PyObject **kinds
     for (Py_ssize_t i = 0; i < count; i++) {
         PyObject *child = child_of(node, kind, tree, i);
         if (child == NULL) return PyErr_Occurred() ? FAILED : GAVE_UP;
-        int status = follow_any(ITEMS(nodes)[i], child, leaves, kinds);
+        int status = follow_any(match, ITEMS(nodes)[i], child);
         Py_DECREF(child);
         if (status != DONE) return status;
     }
@@ -52,11 +60,11 @@ static int match_in_python(PyObject *node, PyObject *tree, PyObject *is_leaf, Re
 }
 
 /* Refills `leaves`. Gives up only if the structures really differ. */
-int match_tree(PyObject *node, PyObject *tree, PyObject *is_leaf, Refs *leaves) {
-    PyObject *kinds = NULL;
+int match_tree(PyObject *node, PyObject *tree, PyObject *is_leaf, const Refs *like, Refs *leaves) {
+    Match match = {.leaves = leaves, .like = like};
     refs_clear(leaves);
-    int status = is_leaf == Py_None ? follow_any(node, tree, leaves, &kinds) : GAVE_UP;
-    Py_XDECREF(kinds);
+    int status = is_leaf == Py_None ? follow_any(&match, node, tree) : GAVE_UP;
+    Py_XDECREF(match.kinds);
     if (status != GAVE_UP) return status;
     refs_clear(leaves);
     status = flatten_and_compare(node, tree, is_leaf, leaves);
@@ -69,7 +77,7 @@ EXPORTED(match) {
     if (check_count("match", nargs, 3) < 0) return NULL;
     Refs leaves;
     refs_init(&leaves);
-    int status = match_tree(args[0], args[1], args[2], &leaves);
+    int status = match_tree(args[0], args[1], args[2], NULL, &leaves);
     PyObject *result = status == DONE ? refs_to_list(&leaves) : NULL;
     refs_free(&leaves);
     return status == GAVE_UP ? Py_NewRef(Py_None) : result;

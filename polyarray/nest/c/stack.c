@@ -82,10 +82,16 @@ static PyObject *allocate(const Host *host, npy_intp count, npy_intp alignment) 
 /* Tells whether the leaf had the stack's dtype and shape. */
 static inline int copy_row(PyArrayObject *stack, Py_ssize_t row, PyObject *leaf) {
     Host host;
+    npy_intp size = PyArray_ITEMSIZE(stack);
+    if (PyArray_NDIM(stack) == 1 && Py_TYPE(leaf) == PyArray_DESCR(stack)->typeobj &&
+        PyTypeNum_ISNUMBER(PyArray_TYPE(stack)) && size <= 8) {
+        /* Such a NumPy scalar keeps its value right after the object's header. */
+        memcpy(PyArray_BYTES(stack) + row * size, &PyArrayScalar_VAL(leaf, Int64), size);
+        return 1;
+    }
     if (!read_host(leaf, &host) || host.type != PyArray_TYPE(stack) ||
         host.rank != PyArray_NDIM(stack) - 1)
         return 0;
-    npy_intp size = PyArray_ITEMSIZE(stack);
     for (int axis = 0; axis < host.rank; axis++) {
         if (host.shape[axis] != PyArray_DIM(stack, axis + 1)) return 0;
         size *= host.shape[axis];
@@ -106,11 +112,12 @@ static int start_columns(const Refs *first, Py_ssize_t count, npy_intp alignment
 }
 
 /* Fills the stacks. One that meets a leaf that doesn't suit it becomes None. */
-static int fill_stacks(PyObject *node, PyObject *items, Refs *columns, Refs *leaves) {
+static int fill_stacks(PyObject *node, PyObject *items, const Refs *first, Refs *columns,
+                       Refs *leaves) {
     Py_ssize_t live = 0;
     for (Py_ssize_t place = 0; place < columns->size; place++) live += columns->items[place] != Py_None;
     for (Py_ssize_t row = 0; live && row < PyTuple_GET_SIZE(items); row++) {
-        int status = match_tree(node, ITEMS(items)[row], Py_None, leaves);
+        int status = match_tree(node, ITEMS(items)[row], Py_None, first, leaves);
         if (status != DONE) return status;
         for (Py_ssize_t place = 0; place < columns->size; place++) {
             PyObject **column = &columns->items[place];
@@ -124,7 +131,8 @@ static int fill_stacks(PyObject *node, PyObject *items, Refs *columns, Refs *lea
 }
 
 /* Replaces each None by the list of that place's leaves. */
-static int fill_lists(PyObject *node, PyObject *items, Refs *columns, Refs *leaves) {
+static int fill_lists(PyObject *node, PyObject *items, const Refs *first, Refs *columns,
+                      Refs *leaves) {
     int needed = columns->size == 0; /* Items without leaves have not been matched yet. */
     for (Py_ssize_t place = 0; place < columns->size; place++) {
         if (columns->items[place] != Py_None) continue;
@@ -134,7 +142,7 @@ static int fill_lists(PyObject *node, PyObject *items, Refs *columns, Refs *leav
         needed = 1;
     }
     for (Py_ssize_t row = 0; needed && row < PyTuple_GET_SIZE(items); row++) {
-        int status = match_tree(node, ITEMS(items)[row], Py_None, leaves);
+        int status = match_tree(node, ITEMS(items)[row], Py_None, first, leaves);
         if (status != DONE) return status;
         for (Py_ssize_t place = 0; place < columns->size; place++) {
             PyObject *column = columns->items[place];
@@ -149,15 +157,17 @@ static int fill_lists(PyObject *node, PyObject *items, Refs *columns, Refs *leav
 static PyObject *collect(PyObject *node, PyObject *nests, npy_intp alignment) {
     PyObject *items = PySequence_Tuple(nests);
     if (items == NULL) return NULL;
-    Refs columns, leaves;
+    Refs first, columns, leaves;
+    refs_init(&first);
     refs_init(&columns);
     refs_init(&leaves);
     Py_ssize_t count = PyTuple_GET_SIZE(items);
-    int status = count ? match_tree(node, ITEMS(items)[0], Py_None, &leaves) : GAVE_UP;
-    if (status == DONE) status = start_columns(&leaves, count, alignment, &columns);
-    if (status == DONE) status = fill_stacks(node, items, &columns, &leaves);
-    if (status == DONE) status = fill_lists(node, items, &columns, &leaves);
+    int status = count ? match_tree(node, ITEMS(items)[0], Py_None, NULL, &first) : GAVE_UP;
+    if (status == DONE) status = start_columns(&first, count, alignment, &columns);
+    if (status == DONE) status = fill_stacks(node, items, &first, &columns, &leaves);
+    if (status == DONE) status = fill_lists(node, items, &first, &columns, &leaves);
     PyObject *result = status == DONE ? refs_to_list(&columns) : NULL;
+    refs_free(&first);
     refs_free(&columns);
     refs_free(&leaves);
     Py_DECREF(items);
