@@ -4,7 +4,10 @@ import os
 
 import hypothesis
 import pytest
+import support
 from support import BACKENDS, FRAMEWORKS
+
+import polyarray as pa
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -41,6 +44,14 @@ if "torch" in FRAMEWORKS:
     torch.compiler.set_stance(
         force_backend=os.environ.get("POLYARRAY_TEST_TORCH_COMPILER", "eager")
     )
+
+# Listing devices starts a framework, so it comes after the settings above.
+support.PLACES += [
+    (name, device)
+    for name in BACKENDS
+    for device in ("cpu:0", "gpu:0")
+    if device in pa.get_backend(name).devices()
+]
 
 
 @pytest.fixture(params=BACKENDS)

@@ -10,6 +10,8 @@ import polyarray as pa
 
 BACKENDS = os.environ.get("POLYARRAY_TEST_BACKENDS", "numpy,tensorflow,jax,torch").split(",")
 FRAMEWORKS = [name for name in BACKENDS if name != "numpy"]
+PLACES = []
+"""Each backend with its CPU, and with its GPU if it has one. conftest.py fills it."""
 ROOT = Path(__file__).parent.parent
 
 

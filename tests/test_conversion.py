@@ -6,32 +6,17 @@ import tracemalloc
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BACKENDS, FRAMEWORKS, host, plain
+from support import BACKENDS, FRAMEWORKS, PLACES, host, plain
 
 import polyarray as pa
 from polyarray.backend._dtypes import aligned_empty
 
 PAIRS = list(itertools.product(BACKENDS, BACKENDS))
 MUTABLE = {"numpy", "torch"}
-DTYPES = [
-    "bool",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "float16",
-    "bfloat16",
-    "float32",
-    "float64",
-    "complex64",
-    "complex128",
-    "float8_e4m3fn",
-    "float8_e5m2",
-]
+DTYPES = (
+    "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 bfloat16 float32 float64 "
+    "complex64 complex128 float8_e4m3fn float8_e5m2"
+)
 VIEWS = [
     lambda x: x,
     lambda x: x[1:],
@@ -60,19 +45,21 @@ def memory(array):
     return pa.backend_of(array).to_host(array)[0]
 
 
-@pytest.mark.parametrize(("source", "target"), PAIRS)
-def test_every_pair_keeps_the_bits_of_every_dtype_and_layout(source, target):
+@pytest.mark.parametrize("target", BACKENDS)
+@pytest.mark.parametrize(("source", "device"), PLACES)
+def test_every_pair_keeps_the_bits_of_every_dtype_and_layout(source, device, target):
     rng = np.random.default_rng(0)
-    for dtype in map(np.dtype, DTYPES):
+    for dtype in map(np.dtype, DTYPES.split()):
         if any(pa.get_backend(name).narrow(dtype) != dtype for name in (source, target)):
             continue
         bits = rng.integers(0, 2 if dtype.kind == "b" else 100, (3, 5 * dtype.itemsize), np.uint8)
         expected = bits.view(dtype)
-        array = pa.convert(expected, source)
+        array = pa.convert(expected, source, device=device)
+        kept = device if device in pa.get_backend(target).devices() else "cpu:0"
         views = VIEWS[:1] if dtype.name.startswith("float8") and source == "tensorflow" else VIEWS
         for view, copy in itertools.product(views, [None, True]):
             converted = pa.convert(view(array), target, copy=copy)
-            assert pa.backend_of(converted).name == target
+            assert (pa.backend_of(converted).name, pa.device_of(converted)) == (target, kept)
             found, wanted = host(converted), view(expected)
             assert (found.dtype, found.shape) == (wanted.dtype, wanted.shape)
             assert found.tobytes() == wanted.tobytes()

@@ -77,16 +77,17 @@ class ArrayLaws(Laws):
         assert to_numpy(array).tolist() == to_numpy(copies[0]).tolist() == [1] * 64
 
     def test_no_copy_means_shared_memory_or_an_error(self) -> None:
-        @self._for_all(_strategies.dtypes(self.backend), st.sampled_from(list(_LAYOUTS)))
-        def law(dtype: Any, layout: str) -> None:
+        @self._for_all(_strategies.dtypes(self.backend))
+        def law(dtype: Any) -> None:
             buffer = aligned_empty((4, 16), dtype)
-            buffer[...] = 0
-            view = _LAYOUTS[layout](buffer)
-            try:
-                array = pa.convert(view, self.backend, copy=False)
-            except pa.ConversionError:
-                return
-            assert np.shares_memory(pa.convert(array, "numpy", copy=False), view)
+            buffer[...] = np.arange(64).reshape(4, 16)
+            for view in [layout(buffer) for layout in _LAYOUTS.values()]:
+                try:
+                    array = pa.convert(view, self.backend, copy=False)
+                except pa.ConversionError:
+                    continue
+                self._assert_is(array, view)
+                assert np.shares_memory(pa.convert(array, "numpy", copy=False), view)
 
     def test_to_host_tells_truly_whether_it_gave_a_view(self) -> None:
         array = self._native(np.ones(64, np.float32))

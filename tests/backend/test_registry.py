@@ -28,7 +28,8 @@ def test_numpy_work_imports_no_framework(tmp_path):
         hooks = list(sys.meta_path)
         import numpy as np, polyarray as pa
         assert sys.meta_path == hooks
-        assert not {{"safetensors", "array_api_compat", "ml_dtypes", "numpy.random"}} & set(sys.modules)
+        for slow in ("safetensors", "array_api_compat", "ml_dtypes", "numpy.random"):
+            assert slow not in sys.modules
         assert pa.VariableSchema([], "BFloat16").sample(0).dtype.name == "bfloat16"
 
         class M(pa.Module):

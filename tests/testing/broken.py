@@ -1,0 +1,101 @@
+"""Backends with one fault each, and their conformance tests. test_faults.py runs this file."""
+
+import array_api_strict as xp
+import numpy as np
+from polyarray_strict import StrictBackend
+
+import polyarray as pa
+from polyarray.testing import BackendContract
+
+
+class Sound(StrictBackend):
+    pass
+
+
+class DropsTheSign(StrictBackend):
+    def from_host(self, host):
+        return xp.asarray(np.asarray(np.abs(host)))
+
+
+class SharesOnCopy(StrictBackend):
+    def to_device(self, array, device, copy):
+        return super().to_device(array, device, False)
+
+
+class IgnoresTheDevice(StrictBackend):
+    def to_device(self, array, device, copy):
+        return super().to_device(array, None, copy)
+
+
+class RoundsThroughFloat32(StrictBackend):
+    def to_host(self, array):
+        host, is_view = super().to_host(array)
+        if host.dtype == np.int64:
+            return host.astype(np.float32).astype(np.int64), False
+        return host, is_view
+
+
+class MakesScalarsVectors(StrictBackend):
+    def from_host(self, host):
+        return xp.asarray(np.ascontiguousarray(host))
+
+
+class IgnoresStrides(StrictBackend):
+    def from_host(self, host):
+        return xp.asarray(host.ravel("K").reshape(host.shape))
+
+
+class ClaimsToBeImmutable(StrictBackend):
+    mutable = False
+
+
+class HidesThatItGaveAView(StrictBackend):
+    def to_host(self, array):
+        return super().to_host(array)[0], False
+
+
+class StacksBackwards(StrictBackend):
+    def stack(self, arrays, axis):
+        return super().stack(arrays[::-1], axis)
+
+
+class JoinsInFortranOrder(StrictBackend):
+    def join(self, arrays):
+        return super().join([x.mT if x.ndim > 1 else x for x in arrays])
+
+
+class ForgetsAssignments(StrictBackend):
+    variable_types = (type(xp.empty(())),)
+
+    def assign(self, variables, values):
+        pass
+
+
+class MakesEveryPlaceholderFloat32(StrictBackend):
+    def placeholders(self, specs):
+        return [pa.VariableSchema(spec.shape, "float32") for spec in specs]
+
+
+class RemembersTheFirstJitResult(StrictBackend):
+    def jit(self, fn):
+        results = []
+        return lambda arrays: results.append(fn(arrays)) or results[0]
+
+
+class GivesZeroGradients(StrictBackend):
+    def vjp(self, fn, arrays, wanted):
+        return fn(arrays), lambda _: [xp.zeros_like(arrays[index]) for index in wanted]
+
+
+class MapsOnlyAxisZero(StrictBackend):
+    def vmap(self, fn, arrays, axes):
+        size = next(x.shape[0] for x, axis in zip(arrays, axes) if axis is not None)
+        rows = [
+            fn([x if axis is None else x[row, ...] for x, axis in zip(arrays, axes)])
+            for row in range(size)
+        ]
+        return [xp.stack(column) for column in zip(*rows)]
+
+
+class Contract(BackendContract):
+    backend_name = "array_api_strict"
