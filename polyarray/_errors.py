@@ -48,6 +48,11 @@ class SchemaError(PolyarrayError, ValueError):
         self.problems = tuple(problems)
 
 
+# Tracebacks and pickles name them as users import them.
+for _error in (PolyarrayError, *PolyarrayError.__subclasses__()):
+    _error.__module__ = "polyarray"
+
+
 def format_path(path: Iterable[Hashable]) -> str:
     """Write a path as in `layers[0].w`."""
     steps = [

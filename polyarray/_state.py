@@ -16,8 +16,8 @@ from polyarray._variables import Borrowed, Variable, hold, write
 from polyarray.backend import Array
 from polyarray.backend._registry import owner
 from polyarray.nest._engine import engine
+from polyarray.nest._kinds import TIE, VARIABLE
 from polyarray.nest._models import Model, find_models
-from polyarray.nest._nodes import TIE, VARIABLE
 from polyarray.nest._structure import places
 
 

@@ -12,7 +12,7 @@ from polyarray.backend._default import BackendLike, get_backend
 from polyarray.backend._devices import device_of, place_of, resolve_device
 from polyarray.backend._move import adopt, as_native, beside, cast, host_values, move
 from polyarray.backend._registry import owner
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 
 in_transform: ContextVar[bool] = ContextVar("polyarray_in_transform", default=False)
 
@@ -129,7 +129,7 @@ class Borrowed(Variable):
         return True
 
 
-_nodes.register_family(Variable, _nodes.VARIABLE)
+_kinds.register_family(Variable, _kinds.VARIABLE)
 
 
 def variable(

@@ -12,7 +12,7 @@ from polyarray import nest
 from polyarray._errors import NestError, PolyarrayError
 from polyarray.backend import _registry
 from polyarray.module import Module, Object
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 from polyarray.nest._static import Static
 
 __all__ = [
@@ -51,7 +51,7 @@ class Params:
         return f"Params({self.type_.__qualname__}, {self.params!r})"
 
 
-_nodes.register_own(
+_kinds.register_own(
     Params, lambda p: ((p.params,), p.type_), lambda type_, parts: Params(type_, parts[0])
 )
 
@@ -94,7 +94,7 @@ def _replace(arguments: dict[str, Any], is_chosen: Any, fn: Any) -> dict[str, An
     """Call `fn` on the chosen parts of the arguments. Modules and Variables aren't rebuilt."""
 
     def is_whole(part: Any) -> bool:
-        is_variable = _nodes.kind_of(type(part)) == _nodes.VARIABLE
+        is_variable = _kinds.kind_of(type(part)) == _kinds.VARIABLE
         return is_variable or isinstance(part, Module) or is_chosen(part)
 
     return dict(nest.map(lambda x: fn(x) if is_chosen(x) else x, arguments, is_leaf=is_whole))

@@ -65,7 +65,7 @@ def register_backend(backend: Backend | type[Backend]) -> None:
 
     >>> pa.register_backend(pa.get_backend("numpy"))
     Traceback (most recent call last):
-    polyarray._errors.BackendError: the name 'numpy' belongs to an installed backend; ...
+    polyarray.BackendError: the name 'numpy' belongs to an installed backend; ...
     """
     if isinstance(backend, type) and issubclass(backend, Backend):
         backend = backend()

@@ -1,19 +1,19 @@
 """The names that a file gives to the kinds of container. They never change."""
 
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 
 KIND_NAMES = {
-    _nodes.DICT: "dict",
-    _nodes.LIST: "list",
-    _nodes.TUPLE: "tuple",
-    _nodes.NAMEDTUPLE: "namedtuple",
-    _nodes.MAPPING: "mapping",
-    _nodes.SEQUENCE: "sequence",
-    _nodes.DATACLASS: "dataclass",
-    _nodes.REGISTERED: "registered",
-    _nodes.FOREIGN: "foreign",
-    _nodes.MODULE: "module",
-    _nodes.OBJECT: "object",
+    _kinds.DICT: "dict",
+    _kinds.LIST: "list",
+    _kinds.TUPLE: "tuple",
+    _kinds.NAMEDTUPLE: "namedtuple",
+    _kinds.MAPPING: "mapping",
+    _kinds.SEQUENCE: "sequence",
+    _kinds.DATACLASS: "dataclass",
+    _kinds.REGISTERED: "registered",
+    _kinds.FOREIGN: "foreign",
+    _kinds.MODULE: "module",
+    _kinds.OBJECT: "object",
 }
 BUILT_IN = {"dict": dict, "list": list, "tuple": tuple}
 

@@ -21,7 +21,7 @@ from polyarray.checkpoints import _file
 from polyarray.checkpoints._classes import ClassFinder, NeedsLike
 from polyarray.checkpoints._format import tensor_name
 from polyarray.checkpoints._read import Description, Entry, distrusting
-from polyarray.nest import _nodes, _python
+from polyarray.nest import _kinds, _python
 from polyarray.nest._arrays import backend_among
 from polyarray.nest._engine import engine
 from polyarray.nest._models import Model, find_models
@@ -115,7 +115,7 @@ class _Loader:
         place = resolve_device(device, target)
         own_paths = paths(node)
         wanted = dict(zip(own_paths, leaves))
-        ties = {path: own_paths[at[3]] for path, at in places(node) if at and at[0] == _nodes.TIE}
+        ties = {path: own_paths[at[3]] for path, at in places(node) if at and at[0] == _kinds.TIE}
         for model in models:
             if model.backend is not target:
                 text = f"a {model.backend.name} model can't be loaded into {target.name}"

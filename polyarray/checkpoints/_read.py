@@ -11,7 +11,7 @@ from polyarray.checkpoints import _values
 from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
 from polyarray.checkpoints._file import corrupt
 from polyarray.checkpoints._format import BUILT_IN, KIND_NAMES
-from polyarray.nest import _nodes, _python
+from polyarray.nest import _kinds, _nodes, _python
 from polyarray.nest._nodes import Node
 from polyarray.nest._static import Static
 from polyarray.schema import NestSchema
@@ -108,25 +108,25 @@ class Description:
             name, trainable = entry["variable"]["name"], entry["variable"]["trainable"]
             if not (isinstance(name, str | None) and isinstance(trainable, bool)):
                 raise corrupt("a Variable is malformed")
-            return _nodes.VARIABLE, _nodes.family(_nodes.VARIABLE), (), (name, trainable), (None,)
+            return _kinds.VARIABLE, _kinds.family(_kinds.VARIABLE), (), (name, trainable), (None,)
         if "tie" in entry:
-            return _nodes.TIE, _nodes.family(_nodes.VARIABLE), (), entry["tie"], ()
+            return _kinds.TIE, _kinds.family(_kinds.VARIABLE), (), entry["tie"], ()
         if "static" in entry:
             return _nodes.static_node(self.value(entry["static"], path), None)
         if "method" in entry:
             function = getattr(module, entry["method"], None)
             if not isinstance(function, types.FunctionType):
                 raise located(needs_like(f"there is no method {entry['method']!r};"), path)
-            return _nodes.METHOD, types.MethodType, (), function, ()
+            return _kinds.METHOD, types.MethodType, (), function, ()
         kind, cls = self._class(entry, path)
         keys = self._keys(entry, path)
         self._check_fields(kind, cls, keys, path)
-        if kind in (_nodes.MODULE, _nodes.OBJECT):
+        if kind in (_kinds.MODULE, _kinds.OBJECT):
             module = cls
         children = []
         for key, child in zip(keys, entry["children"]):
             children.append(self._node(child, (*path, key), module))
-        own_keys = keys if "keys" in entry and kind != _nodes.NAMEDTUPLE else ()
+        own_keys = keys if "keys" in entry and kind != _kinds.NAMEDTUPLE else ()
         return kind, cls, own_keys, self._aux(entry, kind, cls, path), tuple(children)
 
     def _class(self, entry: Entry, path: Path) -> tuple[int, Any]:
@@ -136,38 +136,38 @@ class Description:
             cls = BUILT_IN.get(entry["kind"]) or self._classes.find(entry["class"])
         except NeedsLike as error:
             raise located(error, path) from None
-        kind = _nodes.kind_of(cls)
+        kind = _kinds.kind_of(cls)
         if KIND_NAMES.get(kind) != entry["kind"]:
             text = f"{entry['class']} was saved as a {entry['kind']} container, and is not one now;"
             raise located(needs_like(text), path)
         return kind, cls
 
     def _check_fields(self, kind: int, cls: Any, keys: tuple[Any, ...], path: Path) -> None:
-        if kind == _nodes.NAMEDTUPLE:
+        if kind == _kinds.NAMEDTUPLE:
             fits = keys == cls._fields
-        elif kind == _nodes.DATACLASS:
+        elif kind == _kinds.DATACLASS:
             fits = all(field.name in keys for field in dataclasses.fields(cls) if field.init)
         else:
             fits = True
         if not fits:
             text = f"{cls.__qualname__} has other fields than the saved {', '.join(map(str, keys))}"
             raise located(CheckpointError(text), path)
-        names_attributes = kind in (_nodes.DATACLASS, _nodes.MODULE, _nodes.OBJECT)
+        names_attributes = kind in (_kinds.DATACLASS, _kinds.MODULE, _kinds.OBJECT)
         if names_attributes and not all(type(key) is str and key != "__class__" for key in keys):
             raise corrupt("an attribute's name is malformed")
 
     def _aux(self, entry: Entry, kind: int, cls: type, path: Path) -> Any:
         order = None
-        if kind in (_nodes.DICT, _nodes.MAPPING) or (kind == _nodes.FOREIGN and "order" in entry):
+        if kind in (_kinds.DICT, _kinds.MAPPING) or (kind == _kinds.FOREIGN and "order" in entry):
             order = tuple(entry["order"])
             if sorted(order) != list(range(len(entry["children"]))):
                 raise corrupt("a mapping's order is malformed")
-        if kind == _nodes.MAPPING:
+        if kind == _kinds.MAPPING:
             return order, self.value(entry["aux"], path)
-        if kind == _nodes.REGISTERED:
+        if kind == _kinds.REGISTERED:
             return Static(self.value(entry["aux"], path))
-        if kind == _nodes.FOREIGN:
+        if kind == _kinds.FOREIGN:
             # A framework may call what it finds in this data, so the file names no class here.
             aux = self.value(entry["aux"], path, with_classes=False)
-            return order, Static(aux), _nodes.framework_of(cls)
+            return order, Static(aux), _kinds.framework_of(cls)
         return order

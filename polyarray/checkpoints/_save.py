@@ -12,7 +12,7 @@ from polyarray.backend._registry import owner
 from polyarray.checkpoints import _file, _values
 from polyarray.checkpoints._classes import class_name
 from polyarray.checkpoints._format import BUILT_IN, KIND_NAMES, tensor_name
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._engine import engine
 from polyarray.nest._models import Model, find_models
 from polyarray.nest._nodes import Node
@@ -60,28 +60,28 @@ class _Writer:
             scalar = {"scalar": True} if isinstance(leaf, np.generic) else {}
             return {"tensor": self._store(leaf, path), **scalar}
         kind, cls, _, aux, nodes = node
-        if kind == _nodes.VARIABLE:
+        if kind == _kinds.VARIABLE:
             return {**self.describe(None, path), "variable": {"name": aux[0], "trainable": aux[1]}}
-        if kind == _nodes.TIE:
+        if kind == _kinds.TIE:
             return {"tie": aux}
-        if kind == _nodes.METHOD:
+        if kind == _kinds.METHOD:
             return {"method": getattr(aux, "__name__", "")}
-        if kind == _nodes.STATIC:
+        if kind == _kinds.STATIC:
             value = _nodes.static_value(node)
             return {"static": _encode(value), **self._model(value, path)}
         entry: dict[str, Any] = {"kind": KIND_NAMES[kind]}
         if entry["kind"] not in BUILT_IN:
             entry["class"] = class_name(cls)
         keys = _nodes.keys_of(node)
-        if node[2] or kind == _nodes.NAMEDTUPLE:
+        if node[2] or kind == _kinds.NAMEDTUPLE:
             entry["keys"] = [self._key(key, path) for key in keys]
         if _nodes.is_mapping(node):
             entry["order"] = _nodes.key_order(node)
-        if kind == _nodes.MAPPING:
+        if kind == _kinds.MAPPING:
             entry["aux"] = _encode(aux[1])
-        elif kind == _nodes.REGISTERED:
+        elif kind == _kinds.REGISTERED:
             entry["aux"] = _encode(aux.value)
-        elif kind == _nodes.FOREIGN:
+        elif kind == _kinds.FOREIGN:
             entry["aux"] = _encode(aux[1].value)
         entry["children"] = []
         for key, child in zip(keys, nodes):

@@ -12,7 +12,7 @@ from polyarray.backend._tracing import runs_at_trace_time
 from polyarray.checkpoints import save
 from polyarray.checkpoints._load import load_as
 from polyarray.module import _vector
-from polyarray.nest import _nodes, leaves
+from polyarray.nest import _kinds, _nodes, leaves
 from polyarray.nest._engine import engine
 from polyarray.nest._structure import places
 
@@ -99,7 +99,7 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
     def attrs(self) -> dict[str, Any]:
         """The attributes that hold leaves."""
         node = engine().flatten(self, None)[1]
-        holds_leaf = (None, _nodes.VARIABLE, _nodes.TIE)
+        holds_leaf = (None, _kinds.VARIABLE, _kinds.TIE)
         names = [path[0] for path, place in places(node) if (place and place[0]) in holds_leaf]
         return {name: vars(self)[name] for name in names}
 
@@ -175,7 +175,7 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         raise error_type(f"{self.name}: {message}")
 
 
-_nodes.register_family(Module, _nodes.MODULE)
+_kinds.register_family(Module, _kinds.MODULE)
 
 
 class StochasticModule(Module):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from polyarray.module._module import Module
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 
 
 class Object(Module):
@@ -38,7 +38,7 @@ class Object(Module):
         return {name: vars(self)[name] for name in names if name in vars(self)}
 
 
-_nodes.register_family(Object, _nodes.OBJECT)
+_kinds.register_family(Object, _kinds.OBJECT)
 
 
 def _refuse_transient(names: Any, init: Callable[..., None]) -> None:

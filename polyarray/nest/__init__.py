@@ -2,8 +2,8 @@
 
 from polyarray.nest._batching import apply_over_list, concatenate, nest_stack, stack
 from polyarray.nest._indexing import nest_unstack, take, unstack
+from polyarray.nest._kinds import register
 from polyarray.nest._mapping import map, map_with_path
-from polyarray.nest._nodes import register
 from polyarray.nest._prune import prune
 from polyarray.nest._structure import (
     Structure,

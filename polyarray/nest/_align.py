@@ -4,7 +4,7 @@ import reprlib
 from typing import Any, Literal, NamedTuple
 
 from polyarray._errors import NestError, Path, format_path
-from polyarray.nest._nodes import (
+from polyarray.nest._kinds import (
     DATACLASS,
     FOREIGN,
     LIST,
@@ -15,12 +15,8 @@ from polyarray.nest._nodes import (
     STATIC,
     TIE,
     VARIABLE,
-    Key,
-    Node,
-    is_mapping,
-    keys_of,
-    static_value,
 )
+from polyarray.nest._nodes import Key, Node, is_mapping, keys_of, static_value
 
 
 class Missing:

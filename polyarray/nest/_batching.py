@@ -8,7 +8,7 @@ from polyarray.backend import Backend
 from polyarray.backend._default import BackendLike, get_backend, host_backend
 from polyarray.backend._move import adopt, adopt_aligned
 from polyarray.backend._registry import HOST, owner
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._align import align, mismatch
 from polyarray.nest._arrays import as_integer, common_backend
 from polyarray.nest._engine import accelerator, engine
@@ -127,10 +127,10 @@ def _fullest(items: list[Any]) -> Any:
 
 def _part_at(tree: Any, path: Path) -> Any:
     for key in path:
-        if _nodes.kind_of(type(tree)) == _nodes.PROXY:
-            tree = _nodes.unwrap(tree)
-        kind = _nodes.kind_of(type(tree))
-        if not _nodes.DICT <= kind < _nodes.VARIABLE:
+        if _kinds.kind_of(type(tree)) == _kinds.PROXY:
+            tree = _kinds.unwrap(tree)
+        kind = _kinds.kind_of(type(tree))
+        if not _kinds.DICT <= kind < _kinds.VARIABLE:
             return None
         keys, aux, children = _nodes.split(kind, tree)
         tree = dict(zip(_nodes.keys_of((kind, type(tree), keys, aux, children)), children)).get(key)

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from polyarray.backend._tracing import traced_as
-from polyarray.nest import _nodes, _python
+from polyarray.nest import _kinds, _nodes, _python
 
 
 def _load() -> tuple[ModuleType | None, str]:
@@ -16,7 +16,7 @@ def _load() -> tuple[ModuleType | None, str]:
         module = importlib.import_module("polyarray.nest._accelerator")
     except ImportError as error:
         return None, f"not in use ({error})"
-    module.connect(_nodes, _python)
+    module.connect(_kinds, _nodes, _python)
     return module, "in use"
 
 

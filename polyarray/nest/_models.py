@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from polyarray._errors import Path
 from polyarray.backend import Array, Backend, _registry
 from polyarray.backend._tracing import traced_as
-from polyarray.nest._nodes import STATIC, VARIABLE, Node, static_value
+from polyarray.nest._kinds import STATIC, VARIABLE
+from polyarray.nest._nodes import Node, static_value
 from polyarray.nest._structure import places
 
 

@@ -1,4 +1,4 @@
-"""Sorts types into kinds, and opens and rebuilds one container.
+"""Opens and rebuilds one container.
 
 A structure is a tree of plain tuples, `(kind, cls, keys, aux, children)`, with `None` for a leaf.
 Two such trees are `==` when they rebuild the same thing, key order included.
@@ -9,172 +9,40 @@ import dataclasses
 import functools
 import itertools
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
-
-import numpy as np
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from polyarray._errors import NestError
-from polyarray.backend import Flatten, Unflatten, _registry
 from polyarray.backend._tracing import runs_at_trace_time, traced_as
+from polyarray.nest._kinds import (
+    ATOM,
+    DATACLASS,
+    DICT,
+    FOREIGN,
+    LIST,
+    MAPPING,
+    METHOD,
+    MODULE,
+    NAMEDTUPLE,
+    OBJECT,
+    REGISTERED,
+    SEQUENCE,
+    STATIC,
+    TUPLE,
+    framework_of,
+    kind_of,
+    nest_of,
+    registered,
+)
 from polyarray.nest._static import Static
 
 Node = Any
 Key = Any
-_T = TypeVar("_T")
 
 MAX_DEPTH = 200
 
-# These numbers are repeated in c/accelerator.h. First, what is a leaf outside a Module:
-ARRAY = 0
-FLOAT = 1
-ATOM = 2  # Hashable, and compared as it is.
-OPAQUE = 3  # Compared through a snapshot.
-# Containers, with what their `aux` holds:
-DICT = 4  # For each key in its original order, its position among the sorted keys.
-LIST = 5
-TUPLE = 6
-NAMEDTUPLE = 7
-MAPPING = 8  # (as for DICT, a defaultdict's factory)
-SEQUENCE = 9
-DATACLASS = 10
-REGISTERED = 11  # The registered function's own data.
-FOREIGN = 12  # (as for DICT if it is a mapping, the framework's own data, the backend's name)
-PROXY = 13  # Never in a structure: it is replaced by what it wraps.
-MODULE = 14
-OBJECT = 15  # A Module whose floats are leaves.
-VARIABLE = 16  # Its `_facts`. The one child is its `_value`, and adds nothing to a path.
-# Nodes without children:
-TIE = 17  # The index of the leaf where the same Variable was first seen.
-STATIC = 18  # The value, in a Static unless it is an atom.
-METHOD = 19  # The function, which is bound to the nearest Module.
-
 FILLED = "_filled_"
 """The attribute in which a rebuilt Module maps paths to leaves that would pass for static."""
-
-_BUILT_IN = {
-    dict: DICT,
-    list: LIST,
-    tuple: TUPLE,
-    float: FLOAT,
-    collections.OrderedDict: MAPPING,
-    collections.defaultdict: MAPPING,
-    collections.deque: OPAQUE,
-    types.MappingProxyType: MAPPING,
-    types.MethodType: OPAQUE,
-    **dict.fromkeys([complex, set, frozenset, functools.partial], OPAQUE),
-    **dict.fromkeys([type(None), bool, int, str, bytes, type, types.FunctionType], ATOM),
-}
-_families: dict[type, int] = {}
-_registered: dict[type, tuple[Flatten, Unflatten]] = {}
-
-kinds: dict[type, int] = {}
-"""The kinds that are settled. Any other class may yet be registered with a framework."""
-_registry.type_caches.append(kinds)
-
-
-def register(cls: type[_T], flatten: Callable[[_T], Any], unflatten: Unflatten) -> None:
-    """Make a class a node, for polyarray and for every framework.
-
-    Args:
-        cls: The class. Its subclasses are not affected.
-        flatten: Takes an instance and gives `(children, aux)`.
-        unflatten: Takes `aux, children` and gives an instance.
-
-    >>> class Pair:
-    ...     def __init__(self, a, b):
-    ...         self.a, self.b = a, b
-    >>> nest.register(Pair, lambda p: ((p.a, p.b), None), lambda aux, children: Pair(*children))
-    >>> nest.leaves(Pair(1, [2, 3]))
-    [1, 2, 3]
-    """
-    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
-        raise NestError("register takes a class, a flatten function and an unflatten function")
-    if cls in _registered or cls in _BUILT_IN or kind_of(cls) in (ARRAY, MODULE, OBJECT, VARIABLE):
-        raise NestError(f"{cls.__qualname__} already has a meaning in a nest")
-    register_own(cls, flatten, unflatten)
-    _registry.active()
-
-
-def register_own(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
-    """Register a class of polyarray's at import, when no backend may be loaded."""
-    _registry.share_class(cls, flatten, unflatten)
-    _registered[cls] = flatten, unflatten
-    kinds.pop(cls, None)
-
-
-def register_family(base: type, kind: int) -> None:
-    """Give a class and all its subclasses the kind MODULE, OBJECT or VARIABLE."""
-    _families[base] = kind
-
-
-def family(kind: int) -> type:
-    return next(base for base, known in _families.items() if known == kind)
-
-
-@runs_at_trace_time
-def kind_of(cls: type) -> int:
-    kind = kinds.get(cls)
-    if kind is None:
-        kind = _settled_kind(cls)
-        if kind is None:
-            return _generic_kind(cls)
-        kinds[cls] = kind
-    return kind
-
-
-def _settled_kind(cls: type) -> int | None:
-    if cls in _BUILT_IN:
-        return _BUILT_IN[cls]
-    if cls in _registered:
-        return REGISTERED
-    for base in cls.__mro__:
-        if base in _families:
-            return _families[base]
-    if issubclass(cls, np.generic):
-        return FLOAT if issubclass(cls, np.floating) else OPAQUE
-    if issubclass(cls, tuple) and hasattr(cls, "_fields") and hasattr(cls, "_make"):
-        return NAMEDTUPLE
-    if _registry.owner(cls) is not None:
-        return ARRAY
-    if (name := framework_of(cls)) is not None:
-        return PROXY if cls in _nest_of(name).proxy_types else FOREIGN
-    return None
-
-
-def _generic_kind(cls: type) -> int:
-    if dataclasses.is_dataclass(cls):
-        return DATACLASS
-    # Gymnasium's Dict space is a Mapping, but it describes data rather than holding any.
-    if issubclass(cls, Mapping) and not any(base.__name__ == "Space" for base in cls.__mro__):
-        return MAPPING
-    if issubclass(cls, (list, tuple)):
-        return SEQUENCE
-    return OPAQUE if cls.__hash__ is None else ATOM
-
-
-@runs_at_trace_time
-def framework_of(cls: type) -> str | None:
-    return _registry.first_to_claim(
-        lambda backend: (
-            backend.nest is not None
-            and (cls in backend.nest.proxy_types or backend.nest.is_node_type(cls))
-        )
-    )
-
-
-def _nest_of(name: str | None) -> Any:
-    return getattr(_registry.shelf, _loaded(str(name))).nest
-
-
-@runs_at_trace_time
-def _loaded(name: str) -> str:
-    _registry.load(name)  # A structure may have been unpickled in a fresh process.
-    return name
-
-
-def unwrap(proxy: Any) -> Any:
-    return _nest_of(framework_of(type(proxy))).unwrap(proxy)
 
 
 def sort_keys(keys: Iterable[Key]) -> tuple[tuple[Key, ...], tuple[int, ...]]:
@@ -232,7 +100,7 @@ def split(kind: int, tree: Any) -> tuple[tuple[Key, ...], Any, Sequence[Any]]:
     if kind == REGISTERED:
         return _split_registered(tree)
     name = framework_of(type(tree))
-    keys, children, aux = _nest_of(name).flatten(tree)
+    keys, children, aux = nest_of(name).flatten(tree)
     order = None
     # Some mappings, such as a lazy stack of TensorDicts, have other children than their values.
     if isinstance(tree, Mapping) and all(isinstance(key, str) for key in keys):
@@ -259,7 +127,7 @@ def _field_names(tree: Any) -> tuple[str, ...]:
 
 
 def _split_registered(tree: Any) -> tuple[tuple[Key, ...], Any, Sequence[Any]]:
-    result = _registered[type(tree)][0](tree)
+    result = registered[type(tree)][0](tree)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Iterable)):
         raise NestError(
             f"the flatten function of {type(tree).__qualname__} must return (children, aux)"
@@ -289,11 +157,11 @@ def join(node: Node, children: list[Any]) -> Any:
             object.__setattr__(instance, name, child)
         return instance
     if kind == REGISTERED:
-        return _registered[cls][1](aux.value, children)
+        return registered[cls][1](aux.value, children)
     order, static, name = aux
     if order is not None:
         children = [children[position] for position in order]
-    result = _nest_of(name).unflatten(cls, static.value, children)
+    result = nest_of(name).unflatten(cls, static.value, children)
     if result is None:  # A TensorDict answers so when it is given a None.
         raise NestError(f"{name} can't rebuild a {cls.__qualname__} around these leaves")
     return result

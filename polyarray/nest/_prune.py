@@ -4,10 +4,11 @@ import copy
 from collections.abc import MutableMapping
 from typing import Any
 
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._align import align, mismatch
 from polyarray.nest._engine import engine
-from polyarray.nest._nodes import DICT, FOREIGN, MODULE, PROXY, Node
+from polyarray.nest._kinds import DICT, FOREIGN, MODULE, PROXY
+from polyarray.nest._nodes import Node
 
 
 def prune(template: Any, tree: Any) -> Any:
@@ -27,9 +28,9 @@ def prune(template: Any, tree: Any) -> Any:
 
 
 def _prune(template: Node, tree: Any) -> Any:
-    kind = _nodes.kind_of(type(tree))
+    kind = _kinds.kind_of(type(tree))
     if kind == PROXY:
-        return _prune(template, _nodes.unwrap(tree))
+        return _prune(template, _kinds.unwrap(tree))
     if template is None or template[0] >= MODULE:
         return tree
     if not _nodes.is_mapping(template):

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from polyarray._errors import NestError, Path, format_path
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._align import align
-from polyarray.nest._nodes import (
+from polyarray.nest._kinds import (
     ARRAY,
     ATOM,
     DICT,
-    FILLED,
     FLOAT,
-    MAX_DEPTH,
     METHOD,
     MODULE,
     OBJECT,
@@ -22,9 +20,9 @@ from polyarray.nest._nodes import (
     STATIC,
     TIE,
     VARIABLE,
-    Node,
     kind_of,
 )
+from polyarray.nest._nodes import FILLED, MAX_DEPTH, Node
 
 IsLeaf = Callable[[Any], object] | None
 
@@ -82,7 +80,7 @@ class _Flattener:
             self.leaves.append(tree._value)
             return VARIABLE, type(tree), (), tree._facts, (None,)
         if kind == PROXY:
-            return self.visit(_nodes.unwrap(tree), path, scope)
+            return self.visit(_kinds.unwrap(tree), path, scope)
         if len(path) == MAX_DEPTH:
             raise NestError(
                 f"the nest contains itself, or is more than {MAX_DEPTH} levels deep, "

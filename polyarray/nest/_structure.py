@@ -7,7 +7,8 @@ from polyarray._errors import NestError, Path
 from polyarray.nest import _nodes
 from polyarray.nest._align import align, mismatch
 from polyarray.nest._engine import engine
-from polyarray.nest._nodes import DICT, LIST, METHOD, STATIC, TIE, TUPLE, VARIABLE, Node
+from polyarray.nest._kinds import DICT, LIST, METHOD, STATIC, TIE, TUPLE, VARIABLE
+from polyarray.nest._nodes import Node
 from polyarray.nest._python import IsLeaf, count_leaves
 
 
@@ -172,6 +173,6 @@ def assert_same_structure(a: Any, b: Any) -> None:
 
     >>> nest.assert_same_structure({"s": {"u": 1}}, {"s": {"w": 2}})
     Traceback (most recent call last):
-    polyarray._errors.NestError: at s: the second nest lacks 'u' and has 'w', unlike the first
+    polyarray.NestError: at s: the second nest lacks 'u' and has 'w', unlike the first
     """
     match(engine().flatten(a, None)[1], b, "the first", "the second nest")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polyarray._errors import Path, SchemaError, format_path, located
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._engine import engine
 from polyarray.nest._nodes import Node
 from polyarray.nest._structure import paths
@@ -52,18 +52,18 @@ def schema_of(value: Any, outer: Any = ()) -> Schema:
 
 def _for_schemas(node: Node, leaves: Iterator[Any], seen: list[Any], placed: list[Any]) -> Node:
     """Put a plain leaf for each Variable, and a dict for a mapping that may hold only tensors."""
-    if node is None or node[0] == _nodes.VARIABLE:
+    if node is None or node[0] == _kinds.VARIABLE:
         seen.append(next(leaves))
         placed.append(seen[-1])
         return None
-    if node[0] == _nodes.TIE:
+    if node[0] == _kinds.TIE:
         placed.append(seen[node[3]])
         return None
     children = []
     for child in node[4]:
         children.append(_for_schemas(child, leaves, seen, placed))
-    if node[0] == _nodes.FOREIGN and _nodes.is_mapping(node):
-        return _nodes.DICT, dict, node[2], _nodes.key_order(node), tuple(children)
+    if node[0] == _kinds.FOREIGN and _nodes.is_mapping(node):
+        return _kinds.DICT, dict, node[2], _nodes.key_order(node), tuple(children)
     return (*node[:4], tuple(children))
 
 

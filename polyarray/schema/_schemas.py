@@ -9,7 +9,7 @@ import numpy as np
 
 from polyarray._errors import ConversionError, SchemaError, format_path
 from polyarray.backend import DType, HostArray, _dtypes
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds, _nodes
 from polyarray.nest._engine import engine
 from polyarray.nest._structure import paths, wrap
 from polyarray.schema import _bounds
@@ -176,11 +176,11 @@ def _unpickle(node: _nodes.Node, leaves: list[Any]) -> NestSchema:
 
 def _outline(node: _nodes.Node, leaves: Iterator[Any]) -> tuple[str, list[str]]:
     """Give what to write beside a part's key, and the lines to write under it."""
-    if node is None or node[0] == _nodes.VARIABLE:
+    if node is None or node[0] == _kinds.VARIABLE:
         leaf = next(leaves)
         return "None" if leaf is None else leaf._summary(), []
-    if node[0] > _nodes.VARIABLE:
-        return "(tied)" if node[0] == _nodes.TIE else repr(_nodes.static_value(node)), []
+    if node[0] > _kinds.VARIABLE:
+        return "(tied)" if node[0] == _kinds.TIE else repr(_nodes.static_value(node)), []
     parts = [_outline(child, leaves) for child in node[4]]
     keys, lines = _nodes.keys_of(node), []
     for position in _nodes.key_order(node):

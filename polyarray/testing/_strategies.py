@@ -44,7 +44,7 @@ def dtypes(backend: BackendLike = "numpy") -> st.SearchStrategy[DType]:
 def nests(leaves: st.SearchStrategy[Any], max_leaves: int = 8) -> st.SearchStrategy[Any]:
     """Draw dicts, OrderedDicts, lists, tuples, namedtuples and dataclasses around these leaves.
 
-    >>> hypothesis.find(testing.nests(st.just(0)), lambda tree: type(tree) is list)
+    >>> hypothesis.find(testing.nests(testing.dtypes()), lambda tree: type(tree) is list)
     []
     """
     keys = st.sampled_from(["obs", "act", "a", "z", "7", "a.b", 0, 7])
@@ -72,7 +72,7 @@ def schemas(
         dtypes: The dtypes to use, if not all of NumPy's usual ones.
         named: Whether `batch` and `timesteps` may be among the dimensions.
 
-    >>> hypothesis.find(testing.schemas(), lambda schema: True)
+    >>> hypothesis.find(testing.schemas(), lambda schema: type(schema) is pa.VariableSchema)
     VariableSchema(float32[])
     """
     dimensions = st.sampled_from([2, 1, 3, 0, *([BATCH, TIMESTEPS] if named else [])])

@@ -12,7 +12,7 @@ from polyarray.backend._default import host_backend
 from polyarray.backend._move import beside, cast, move, numeric_owner
 from polyarray.backend._registry import HOST
 from polyarray.backend._tracing import keep_unconverted
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 from polyarray.nest._arrays import backend_among, common_backend
 from polyarray.nest._engine import engine
 from polyarray.nest._models import find_models
@@ -88,9 +88,9 @@ def separate(leaves: list[Any], node: Node, backend: Backend) -> tuple[Frame, li
 
 def enclosures(node: Node, module: int | None = None) -> list[tuple[int | None, Any]]:
     """For each leaf, give the kind of the nearest Module, and the facts of its Variable if any."""
-    if node is None or node[0] == _nodes.VARIABLE:
+    if node is None or node[0] == _kinds.VARIABLE:
         return [(module, node and node[3])]
-    if node[0] in (_nodes.MODULE, _nodes.OBJECT):
+    if node[0] in (_kinds.MODULE, _kinds.OBJECT):
         module = node[0]
     found = []
     for child in node[4]:
@@ -119,7 +119,7 @@ class Arguments:
         }
         dtype = np.dtype(np.float64 if widths == {8} else np.float32)
         for place, (module, _) in enumerate(enclosures(node)):
-            if module == _nodes.OBJECT and isinstance(leaves[place], float):
+            if module == _kinds.OBJECT and isinstance(leaves[place], float):
                 try:
                     leaves[place] = cast(float(leaves[place]), dtype, host_backend())
                 except ConversionError as error:

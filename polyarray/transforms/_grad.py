@@ -6,7 +6,7 @@ from typing import Any
 from polyarray._errors import BackendError, format_path
 from polyarray.backend import Array, Backend, _dtypes
 from polyarray.backend._registry import owner
-from polyarray.nest import _nodes
+from polyarray.nest import _kinds
 from polyarray.schema._dimensions import format_array
 from polyarray.transforms._flat import Arguments, FlatCall, Frame, enclosures, standing_for
 
@@ -99,7 +99,7 @@ def _first_argument(arguments: Arguments) -> tuple[Frame, list[int]]:
     wanted = []
     for index, place in enumerate(places):
         module, facts = around[place]
-        is_free = facts[1] if facts else module != _nodes.MODULE
+        is_free = facts[1] if facts else module != _kinds.MODULE
         if is_free and _dtypes.is_inexact(
             arguments.backend.numpy_dtype(arguments.arrays[index].dtype)
         ):

@@ -5,7 +5,7 @@ from typing import Any
 
 from polyarray._errors import BackendError, NestError, Path, format_path
 from polyarray.backend import Array
-from polyarray.nest import _nodes, flatten_with_paths
+from polyarray.nest import _kinds, flatten_with_paths
 from polyarray.nest._arrays import as_integer, check_axis
 from polyarray.nest._structure import paths, places
 from polyarray.transforms._flat import Arguments, FlatCall, standing_for
@@ -66,7 +66,7 @@ def _axes(arguments: Arguments, by_prefix: dict[Path, int | None]) -> list[int |
     frame = arguments.frame
     leaf_paths = paths(frame.node)
     for path, place in places(frame.node):
-        if place and place[0] == _nodes.TIE:
+        if place and place[0] == _kinds.TIE:
             first = leaf_paths[place[3]]
             if _axis_at(path, by_prefix) != _axis_at(first, by_prefix):
                 raise NestError(

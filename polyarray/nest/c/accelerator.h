@@ -23,7 +23,7 @@
 #pragma GCC visibility push(hidden)
 #endif
 
-/* As in _nodes.py. */
+/* As in _kinds.py. */
 enum {
     ARRAY, FLOAT, ATOM, OPAQUE, DICT, LIST, TUPLE, NAMEDTUPLE, MAPPING, SEQUENCE, DATACLASS,
     REGISTERED, FOREIGN, PROXY, MODULE, OBJECT, VARIABLE, TIE, STATIC, METHOD, KIND_COUNT

@@ -1,4 +1,4 @@
-/* Asks _nodes.py what kind a type is. */
+/* Asks _kinds.py what kind a type is. */
 
 #include "accelerator.h"
 

@@ -17,9 +17,9 @@ static int borrow(PyObject **slot, PyObject *module, const char *name) {
 }
 
 static EXPORTED(connect) {
-    if (check_count("connect", nargs, 2) < 0) return NULL;
-    PyObject *nodes = args[0], *engine = args[1];
-    if (borrow(&shared.kinds, nodes, "kinds") || borrow(&shared.kind_of, nodes, "kind_of") ||
+    if (check_count("connect", nargs, 3) < 0) return NULL;
+    PyObject *kinds = args[0], *nodes = args[1], *engine = args[2];
+    if (borrow(&shared.kinds, kinds, "kinds") || borrow(&shared.kind_of, kinds, "kind_of") ||
         borrow(&shared.split, nodes, "split") || borrow(&shared.join, nodes, "join") ||
         borrow(&shared.sort_keys, nodes, "sort_keys") ||
         borrow(&shared.static_node, nodes, "static_node") ||
