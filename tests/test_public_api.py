@@ -4,6 +4,8 @@ import importlib
 import inspect
 from pathlib import Path
 
+import polyarray as pa
+
 LIST = Path(__file__).with_name("public_api.txt")
 CORE = ["polyarray", *[f"polyarray.{name}" for name in ("nest", "params", "backend", "testing")]]
 FRAMEWORK_MODULES = {
@@ -37,9 +39,7 @@ def describe(name, member):
 
 
 def is_public(cls):
-    return cls.__module__ == "builtins" or hasattr(
-        importlib.import_module("polyarray"), cls.__name__
-    )
+    return cls.__module__ == "builtins" or hasattr(pa, cls.__name__)
 
 
 def own_attributes(cls):
@@ -58,7 +58,11 @@ def own_attributes(cls):
 def lines(module_name):
     module = importlib.import_module(module_name)
     for name in sorted(module.__all__):
-        yield from describe(f"{module_name} {name}", getattr(module, name))
+        member = getattr(module, name)
+        if module is not pa and inspect.isclass(member) and member is getattr(pa, name, None):
+            yield f"{module_name} {name}: the same as polyarray's"
+        else:
+            yield from describe(f"{module_name} {name}", member)
 
 
 def test_public_names_and_signatures_are_as_listed(backend):
