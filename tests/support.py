@@ -30,6 +30,8 @@ def plain(tree):
 
 def python(*arguments, check=True, **environment):
     """Run a fresh interpreter that sees the installed package, not the checkout."""
+    if "PYTHONPATH" in environment and (inherited := os.environ.get("PYTHONPATH")):
+        environment["PYTHONPATH"] = f"{environment['PYTHONPATH']}{os.pathsep}{inherited}"
     result = subprocess.run(
         [sys.executable, "-P", *map(str, arguments)],
         env={**os.environ, **{name: str(value) for name, value in environment.items()}},

@@ -40,7 +40,8 @@ type_caches: list[dict[type, Any]] = [owners]
 def entry_points() -> dict[str, "EntryPoint"]:
     from importlib import metadata  # Takes a third as long to import as NumPy.
 
-    return {point.name: point for point in metadata.entry_points(group="polyarray.backends")}
+    points = list(metadata.entry_points(group="polyarray.backends"))
+    return {point.name: point for point in reversed(points)}  # The first on the path wins.
 
 
 def known_names() -> list[str]:

@@ -10,6 +10,7 @@ import sys
 import tracemalloc
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -41,7 +42,7 @@ LEAVES = st.sampled_from(
     [
         *[
             np.arange(4, dtype=dtype).reshape(2, 2)
-            for dtype in ("f4", "f4", "i8", ">f4", "bfloat16")
+            for dtype in ("f4", "f4", "i8", ">f4", ml_dtypes.bfloat16)
         ],
         *[np.ones((2, 2), "f4").T, np.ones(0, "f4"), np.array(2.0), np.ones(2).view(Subclass)],
         *[np.array(["a"]), np.array([None, 1]), np.float32(1), np.float64(2), np.bool_(True)],

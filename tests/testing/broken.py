@@ -1,4 +1,4 @@
-"""Backends with one fault each, and their conformance tests. test_faults.py runs this file."""
+"""Backends with one fault each, and the conformance tests that must catch them."""
 
 import array_api_strict as xp
 import numpy as np
