@@ -92,7 +92,8 @@ class Variable:
             return hold, (self._value, *self._facts)
         # Through NumPy, since torch shares a tensor's memory with the process it is sent to.
         place = place_of(self._value, backend)
-        device = place if isinstance(place, str) and place != "cpu:0" else None
+        is_placed = place != "cpu:0" or backend.is_committed(self._value)
+        device = place if isinstance(place, str) and is_placed else None
         return _unpickle, (host_values(self._value), backend.name, device, *self._facts)
 
     def _backend(self) -> Backend:

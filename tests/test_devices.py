@@ -3,10 +3,11 @@
 import copy
 import itertools
 import pickle
+import sys
 
 import numpy as np
 import pytest
-from support import PLACES, host, plain
+from support import FRAMEWORKS, PLACES, host, plain
 
 import polyarray as pa
 from polyarray import nest
@@ -27,6 +28,16 @@ class Linear(pa.Module):
 
     def __call__(self, x):
         return pa.array_namespace(x).sum(x * self.w.value + self.b.value)
+
+
+@pytest.fixture(autouse=True)
+def jax_works_elsewhere_by_default():
+    """Do what a GPU does to JAX, which sends work on uncommitted arrays there."""
+    if "jax" not in FRAMEWORKS or ("jax", "gpu:0") in PLACES:
+        yield
+        return
+    with sys.modules["jax"].default_device(pa.get_backend("jax").devices()["cpu:1"]):
+        yield
 
 
 def devices(tree):
@@ -50,9 +61,9 @@ def test_batching_keeps_the_device(backend, device):
         assert (devices(result), plain(result["x"])) == ({device}, expected.tolist())
 
 
-@pytest.mark.parametrize(("backend", "device"), PLACES)
+@pytest.mark.parametrize(("backend", "device"), PLACES + [(name, None) for name in FRAMEWORKS])
 def test_a_module_keeps_its_device(tmp_path, backend, device):
-    module = Linear(backend, device)
+    module, place = Linear(backend, device), device or "cpu:0"
     module.set_param_values(module.get_param_values() * 2)
     module.b.assign(7)
     module.save(tmp_path / "m")
@@ -63,7 +74,8 @@ def test_a_module_keeps_its_device(tmp_path, backend, device):
         Linear.load(tmp_path / "m", like=Linear(backend, device)),
         Linear.load(tmp_path / "m", backend=backend, device=device),
     ]:
-        assert (devices(same), same.get_param_values().tolist()) == ({device}, [7, 2, -2])
+        assert (devices(same), same.get_param_values().tolist()) == ({place}, [7, 2, -2])
+        assert device is None or devices(same.w.value * 2) == {device}
 
 
 @pytest.mark.parametrize(("backend", "device"), NATIVE)

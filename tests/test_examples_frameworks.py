@@ -35,7 +35,7 @@ def test_twenty_ppo_updates_agree_on_every_framework():
     results = []
     for name in FRAMEWORKS:
         with pa.use_backend(name):
-            agent = pa.convert(start)
+            agent = pa.convert(start, device="cpu")  # On a GPU, JAX rounds products to TF32.
             adam = ppo["new_adam"](agent)
         for _ in range(20):
             agent, adam = ppo["update"](agent, adam, batch)

@@ -1,5 +1,6 @@
 """Arrays, devices and transforms in JAX."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -61,7 +62,8 @@ class JaxBackend(Backend):
         return _join(arrays)
 
     def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-        return list(_split(vector, tuple(shapes)))
+        with self._staying_with(vector):
+            return list(_split(vector, tuple(shapes)))
 
     def devices(self) -> dict[str, Any]:
         return dict(_devices())
@@ -72,6 +74,14 @@ class JaxBackend(Backend):
         sharding = array.sharding
         return next(iter(sharding.device_set)) if len(sharding.device_set) == 1 else sharding
 
+    def is_committed(self, array: Array) -> bool:
+        return not isinstance(array, jax.core.Tracer) and array.committed
+
+    def _staying_with(self, array: Array) -> contextlib.AbstractContextManager[Any]:
+        """Keep work on an uncommitted array from going to the default device, such as a GPU."""
+        is_free = not (isinstance(array, jax.core.Tracer) or array.committed)
+        return jax.default_device(array.device) if is_free else contextlib.nullcontext()
+
     def on_one_device(self, arrays: list[Array]) -> bool:
         if not isinstance(self.device(arrays[0]), jax.Device):
             return False
@@ -80,8 +90,9 @@ class JaxBackend(Backend):
 
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         if copy:
-            array = jnp.copy(array)
-        if device is not None and not (_is_committed(array) and array.device == device):
+            with self._staying_with(array):
+                array = jnp.copy(array)
+        if device is not None and not (self.is_committed(array) and array.device == device):
             if isinstance(device, jax.Device) and _is_sharded(array):
                 # Put straight on one device, an array would keep the explicit axes in its type.
                 array = np.asarray(array)
@@ -147,10 +158,6 @@ def _devices() -> dict[str, Any]:
 def _is_supported(dtype: DType) -> bool:
     numeric = dtype == np.bool_ or jnp.issubdtype(dtype, jnp.number)
     return bool(numeric and hasattr(jnp, dtype.name))
-
-
-def _is_committed(array: Array) -> bool:
-    return not isinstance(array, jax.core.Tracer) and array.committed
 
 
 def _is_sharded(array: Array) -> bool:

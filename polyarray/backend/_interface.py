@@ -199,6 +199,10 @@ class Backend(ABC):
         """Name one of the framework's devices. A sharding, or anything else, gives `None`."""
         return next((name for name, known in self.devices().items() if known == device), None)
 
+    def is_committed(self, array: Array) -> bool:
+        """Tell whether work on an array stays on its device, rather than going to a default one."""
+        return True
+
     def on_one_device(self, arrays: list[Array]) -> bool:
         """Tell whether arrays of one type lie whole on one device. Override it to be faster."""
         devices = [self.device(array) for array in arrays]

@@ -164,10 +164,13 @@ def as_native(array: Array, backend: Backend, name: str | None, trainable: bool)
 def beside(array: Array, backend: Backend, other: Array) -> Array:
     """Put one of the backend's arrays where another is, unless it is there or either is traced.
 
-    Some frameworks pin an array that is moved, and a pinned one can't meet a sharded one.
+    A move commits an array to its device, and a committed one can't meet a sharded one.
     """
     here, there = backend.device(array), backend.device(other)
-    return array if here is None or there is None or here == there else move(array, backend, there)
+    if here is None or there is None:
+        return array
+    is_there = here == there and (backend.is_committed(array) or not backend.is_committed(other))
+    return array if is_there else move(array, backend, there)
 
 
 def cast(

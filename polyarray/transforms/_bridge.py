@@ -18,7 +18,8 @@ _COMPARED_VALUES = 1024
 def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     """Let a function that is written for `backend` be called with another framework's arrays.
 
-    The results are in the caller's framework, and first-order gradients flow to the arguments.
+    The results are in the arguments' framework and on their device. First-order gradients flow
+    back to the arguments.
 
     >>> x = torch.tensor(0.0, requires_grad=True)
     >>> pa.bridge(jnp.sin, "jax")(x).backward()
@@ -67,14 +68,22 @@ class _Call:
             raise located(error, self._frame.path(len(moved))) from error.__cause__
         return moved
 
+    def _to_caller(self, outputs: list[Array], inputs: list[Array]) -> list[Array]:
+        """Bring results back to the arguments' device, since the function may run on another."""
+        caller = self._caller
+        moved = [move(output, caller) for output in outputs]
+        if not inputs or not caller.on_one_device(inputs):
+            return moved
+        return [beside(output, caller, inputs[0]) for output in moved]
+
     def run(self, arrays: list[Array]) -> list[Array]:
-        return [move(output, self._caller) for output in self._flat(self._to_home(arrays))]
+        return self._to_caller(self._flat(self._to_home(arrays)), arrays)
 
     def vjp(self, arrays: list[Array]) -> tuple[list[Array], FlatFunction]:
         if not self._has_gradients():
             return self.run(arrays), lambda cotangents: self.host_pullback()(cotangents)
         outputs, pullback = self._vjp(arrays, self._caller)
-        return [move(output, self._caller) for output in outputs], pullback
+        return self._to_caller(outputs, arrays), pullback
 
     def _vjp(self, arrays: list[Array], target: Backend) -> tuple[list[Array], FlatFunction]:
         home = self._home

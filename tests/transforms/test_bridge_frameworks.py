@@ -111,7 +111,7 @@ def test_a_trace_finds_shapes_without_touching_the_functions_state():
 
 
 def test_a_random_function_keeps_its_noise_or_is_refused():
-    noisy = pa.bridge(lambda x: x * torch.rand(50), "torch")
+    noisy = pa.bridge(lambda x: x * torch.rand_like(x), "torch")
     fn = jax.value_and_grad(lambda x: noisy(x).sum())
     value, gradient = fn(jnp.ones(50))
     assert float(gradient.sum()) == pytest.approx(float(value), rel=1e-5)
