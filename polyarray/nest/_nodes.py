@@ -50,7 +50,8 @@ def sort_keys(keys: Iterable[Key]) -> tuple[tuple[Key, ...], tuple[int, ...]]:
     original = list(keys)
     groups: dict[str, list[int]] = {}
     for index, key in enumerate(original):
-        groups.setdefault(type(key).__name__, []).append(index)
+        # torch.compile in 2.11 can hash a type's name only once it is formatted.
+        groups.setdefault(f"{type(key).__name__}", []).append(index)
     ranked = [index for name in sorted(groups) for index in _rank(original, groups[name])]
     order = [0] * len(original)
     for position, index in enumerate(ranked):
