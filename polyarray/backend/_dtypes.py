@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import mmap
 import sys
 from typing import Any
 
@@ -126,8 +127,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> HostArray:
     size = dtype.itemsize
     for length in shape:
         size *= length
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address(raw) % ALIGNMENT)
+    # A large NumPy array starts 16 bytes into a page, and on some AMD CPUs a copy to a place just
+    # beyond that in another page is three times slower.
+    alignment = mmap.PAGESIZE if size >= 2**20 else ALIGNMENT
+    raw = np.empty(size + alignment, np.uint8)
+    return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
 
 
 def address(host: HostArray) -> int:
