@@ -12,7 +12,7 @@ from polyarray.backend import Array, FlatFunction, ForeignCall
 
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
     tensors = [tf.convert_to_tensor(array) for array in arrays]
-    if tf.executing_eagerly() and not record.could_possibly_record():
+    if _is_unwatched():
         return call.run(tensors)
 
     def forward(*inputs: Array) -> Any:
@@ -36,14 +36,21 @@ def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
                 tf.zeros_like(y) if c is None or not _is_inexact(y) else tf.convert_to_tensor(c)
                 for y, c in zip(outputs, cotangents)
             ]
-            # The gradients depend on the inputs too. Passing those makes a second derivative
-            # reach `refuse`, where it would otherwise come out as None.
-            gradients = tf.custom_gradient(pull)(*inputs, *outputs, *dense)
+            if pullback is not None and _is_unwatched():
+                gradients = pullback(dense)
+            else:
+                # The gradients depend on the inputs too. Passing those makes a second derivative
+                # reach `refuse`, where it would otherwise come out as None.
+                gradients = tf.custom_gradient(pull)(*inputs, *outputs, *dense)
             return [g if _is_inexact(x) else None for x, g in zip(inputs, gradients)]
 
         return outputs, backward
 
     return list(tf.custom_gradient(forward)(*tensors))
+
+
+def _is_unwatched() -> bool:
+    return bool(tf.executing_eagerly() and not record.could_possibly_record())
 
 
 def _callback(fn: FlatFunction, results: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
