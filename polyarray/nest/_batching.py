@@ -85,13 +85,15 @@ def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any
 
 
 def _as_list(nests: Iterable[Any]) -> list[Any]:
-    if type(nests) is not list:
-        if isinstance(nests, (Mapping, str)) or not isinstance(nests, Iterable):
-            raise NestError(f"expected a list of nests, found {type(nests).__name__}")
-        nests = list(nests)
-    if not nests:
+    """Give a list of its own, which no other thread or callback can shorten."""
+    if type(nests) is not list and (
+        isinstance(nests, (Mapping, str)) or not isinstance(nests, Iterable)
+    ):
+        raise NestError(f"expected a list of nests, found {type(nests).__name__}")
+    items = list(nests)
+    if not items:
         raise NestError("expected at least one nest, found none")
-    return nests
+    return items
 
 
 def _columns(node: Node, items: list[Any], none_fills: bool) -> tuple[Node, list[Any]]:
