@@ -44,7 +44,7 @@ class SchemaError(PolyarrayError, ValueError):
     """
 
     def __init__(self, message: str, problems: Iterable[Problem] = ()) -> None:
-        super().__init__(message)
+        self.args = (message,)  # torch.compile can't trace a call of the base class's `__init__`.
         self.problems = tuple(problems)
 
 

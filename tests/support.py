@@ -60,5 +60,7 @@ def native_jit(framework, fn):
     module = sys.modules[framework]
     if framework == "torch":
         module.compiler.reset()
-        return module.compile(fn, fullgraph=True)
+        compiled = module.compile(fn, fullgraph=True, backend="aot_eager")
+        # The stance that conftest.py sets would let a graph break pass.
+        return module.compiler.set_stance("default")(compiled)
     return module.jit(fn) if framework == "jax" else module.function(fn)

@@ -12,6 +12,7 @@ import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
+from polyarray.backend._tracing import runs_at_trace_time
 from polyarray_torch import _foreign, _transforms
 from polyarray_torch._nest import TorchNest
 
@@ -25,6 +26,11 @@ _TO_NUMPY = {
     **_EXTRA_DTYPES,
 }
 _FROM_NUMPY = {dtype: native for native, dtype in _TO_NUMPY.items()}
+
+
+@runs_at_trace_time  # torch.compile can't look a NumPy dtype up in a dict.
+def _native_dtype(dtype: DType) -> Any:
+    return _FROM_NUMPY.get(dtype)
 
 
 class TorchBackend(Backend):
@@ -46,7 +52,7 @@ class TorchBackend(Backend):
         return _TO_NUMPY.get(native) if isinstance(native, torch.dtype) else None
 
     def native_dtype(self, dtype: DType) -> Any:
-        return _FROM_NUMPY.get(dtype)
+        return _native_dtype(dtype)
 
     def to_host(self, array: Array) -> tuple[HostArray, bool]:
         is_view = array.is_cpu and not (array.is_conj() or array.is_neg())

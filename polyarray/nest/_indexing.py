@@ -70,8 +70,8 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
         return engine().unflatten(node, [_slice(leaf, indices, axis) for leaf in leaves])
     if chooser is None or chooser.device(indices) is not None:
         indices = _checked(indices, size)
-    elif _dtypes.kind_of(_dtypes.dtype_of(indices, chooser)) != "int":
-        raise NestError(f"traced indices must be integers, found {indices.dtype}")
+    else:
+        _check_traced(indices, chooser)
     return engine().unflatten(node, _each(node, leaves, lambda x: _take(x, indices, axis, chooser)))
 
 
@@ -156,7 +156,17 @@ def _slice(leaf: Any, indices: slice, axis: int) -> Any:
 def _unchecked(indices: Any, size: int | None) -> Any:
     if isinstance(indices, slice):
         indices = list(range(size or 0))[indices]
-    return np.asarray(indices)
+    if not isinstance(indices, (list, tuple)):
+        return np.asarray(indices)
+    if indices and all(type(entry) is bool for entry in indices):
+        _check_mask(len(indices), size)
+        indices = [index for index, is_chosen in enumerate(indices) if is_chosen]
+    return np.asarray(indices) if indices else np.zeros(0, np.int64)
+
+
+def _check_mask(length: int, size: int | None) -> None:
+    if size is not None and length != size:
+        raise NestError(f"the mask has {length} entries, but the axis has size {size}")
 
 
 @traced_as(_unchecked)
@@ -166,8 +176,7 @@ def _checked(indices: Any, size: int | None) -> Any:
         return np.arange(*indices.indices(size or 0))
     host = host_values(indices)
     if host.dtype == bool and host.ndim == 1:
-        if size is not None and len(host) != size:
-            raise NestError(f"the mask has {len(host)} entries, but the axis has size {size}")
+        _check_mask(len(host), size)
         return np.flatnonzero(host)
     if host.size and host.dtype.kind not in "iu":
         raise NestError(f"indices must be integers or a 1-D mask, found {host.dtype}")
@@ -176,6 +185,11 @@ def _checked(indices: Any, size: int | None) -> Any:
             if not -size <= extreme < size:
                 raise NestError(f"index {extreme} is out of range for an axis of size {size}")
     return host.astype(np.int64)
+
+
+def _check_traced(indices: Array, backend: Backend) -> None:
+    if _dtypes.kind_of(_dtypes.dtype_of(indices, backend)) != "int":
+        raise NestError(f"traced indices must be integers, found {indices.dtype}")
 
 
 def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Array:
@@ -191,6 +205,7 @@ def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Ar
         leaf, backend = move(leaf, chooser), chooser
     xp = backend.xp
     chosen = move(indices, backend)
+    _check_traced(chosen, backend)  # torch.compile traces NumPy arrays too.
     if backend.device_name(backend.device(leaf)) is not None:  # Not to be sharded like the leaf.
         chosen = beside(chosen, backend, leaf)
     if _dtypes.dtype_of(chosen, backend).itemsize < 4:

@@ -61,7 +61,7 @@ class Joiner:
         return move(self._native(self._promoted(present, source), source), target)
 
     def _native(self, arrays: list[Array], source: Backend) -> Array:
-        if not self.stacking or _checks_first():
+        if not self.stacking or _is_compiling():
             self._check_shapes()  # `concat` skips some empty arrays whatever their shape.
         try:
             if self.stacking:
@@ -75,7 +75,7 @@ class Joiner:
             raise self._error(f"{source.name} can't join the items: {error}") from error
 
     def _promoted(self, leaves: list[Any], backend: Backend) -> list[Array]:
-        arrays = [leaf if owner(type(leaf)) else np.asarray(leaf) for leaf in leaves]
+        arrays = [_as_array(leaf, backend) for leaf in leaves]
         sources = [owner(type(array)) or backend for array in arrays]
         dtype = self._common_dtype([_dtypes.dtype_of(*pair) for pair in zip(arrays, sources)])
         results = [cast(array, dtype, backend) for array in arrays]
@@ -99,6 +99,8 @@ class Joiner:
     def _host(self, leaves: list[Any]) -> Any:
         self._check_shapes()
         arrays = [_as_host_array(leaf) for leaf in leaves]
+        if _is_compiling():
+            return _join_plainly(arrays, self.axis, self.stacking)
         dtype = self._common_dtype([array.dtype for array in arrays])
         arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
         return _join_on_host(arrays, self.axis, self.stacking)
@@ -134,9 +136,14 @@ class Joiner:
 
 
 @traced_as(lambda: True)
-def _checks_first() -> bool:
-    """Tell whether a framework's own error would be out of reach, as it is in torch.compile."""
+def _is_compiling() -> bool:
+    """Tell whether torch.compile is tracing. It hides torch's errors and NumPy arrays' dtypes."""
     return False
+
+
+def _as_array(leaf: Any, backend: Backend) -> Array:
+    array = leaf if owner(type(leaf)) else np.asarray(leaf)
+    return move(array, backend) if _is_compiling() else array
 
 
 @traced_as(lambda leaf: np.asarray(leaf))
@@ -152,7 +159,6 @@ def _join_plainly(arrays: list[Any], axis: int, stacking: bool) -> Any:
     return np.stack(arrays, axis) if stacking else np.concatenate(arrays, axis)
 
 
-@traced_as(_join_plainly)
 def _join_on_host(arrays: list[Any], axis: int, stacking: bool) -> Any:
     if any(type(array) is not np.ndarray for array in arrays):
         return np.ma.stack(arrays, axis) if stacking else np.ma.concatenate(arrays, axis)

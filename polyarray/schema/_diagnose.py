@@ -98,8 +98,10 @@ def _settle_names(
                     votes[name].setdefault(size, []).append(path)
     sizes, sources = dict(given), {}
     for name, tally in votes.items():
-        sizes[name], voters = max(tally.items(), key=lambda vote: len(vote[1]))
-        sources[name] = voters[0]
+        most = max([len(voters) for voters in tally.values()])  # torch.compile takes no `key=`.
+        for size, voters in tally.items():
+            if len(voters) == most and name not in sources:
+                sizes[name], sources[name] = size, voters[0]
     return sizes, sources
 
 

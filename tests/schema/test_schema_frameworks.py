@@ -76,16 +76,16 @@ def test_validation_traces_and_still_checks_known_sizes(framework):
         pa.validate_trajectory(step, STEP.tree, num_outer_dims=1)
         assert STEPS.matches({**step, "more": 1}, allow_extra_fields=True)
         assert not STEP.matches(step)
-        return total(step) + sizes["batch"]
+        return total(STEPS.cast(step)) + sizes["batch"]
 
     compiled = native_jit(framework, checked)
     for size in (2, 3, 4):
         assert plain(compiled(STEPS.zeros(batch=size, backend=framework))) == [size] * size
     # torch.compile raises an error of its own, which quotes this one.
-    with pytest.raises(
-        Exception if framework == "torch" else pa.SchemaError, match="batch is 3 here"
-    ):
-        compiled(pa.convert({"obs": f32(2, 3), "the reward": f32(3)}, framework))
+    error = Exception if framework == "torch" else pa.SchemaError
+    for key, text in [("the reward", r"batch is \w+ here"), ("the rewart", "a misspelling")]:
+        with pytest.raises(error, match=text):
+            compiled(pa.convert({"obs": f32(2, 3), key: f32(3)}, framework))
 
 
 def test_validation_reads_no_data():
