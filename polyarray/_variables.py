@@ -84,7 +84,13 @@ class Variable:
         backend = owner(type(self._value))
         if backend is None:
             return hold(copy.deepcopy(self._value, memo), *self._facts)
-        return wrap(move(self._value, backend, copy=True), backend, *self._facts)
+        if not isinstance(self._value, backend.variable_types):
+            return wrap(move(self._value, backend, copy=True), backend, *self._facts)
+        # An optimizer or a native model in the same copy may hold the framework's variable too.
+        if id(self._value) not in memo:
+            array = move(self._value, backend, copy=True)
+            memo[id(self._value)] = as_native(array, backend, *self._facts)
+        return hold(memo[id(self._value)], *self._facts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         backend = owner(type(self._value))

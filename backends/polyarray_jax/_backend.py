@@ -14,7 +14,7 @@ from jax import export
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
-from polyarray_jax._foreign import call_foreign, conjugate
+from polyarray_jax._foreign import call_foreign, conjugate, exporting
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 
@@ -131,7 +131,11 @@ class JaxBackend(Backend):
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
         direct = jax.jit(fn)
         platforms = sorted({"cpu", export.default_export_platform()})
-        exported = export.export(direct, platforms=platforms)(self.placeholders(specs))
+        token = exporting.set(True)
+        try:
+            exported = export.export(direct, platforms=platforms)(self.placeholders(specs))
+        finally:
+            exporting.reset(token)
         compiled = jax.jit(exported.call)
 
         def run(arrays: list[Array]) -> list[Array]:

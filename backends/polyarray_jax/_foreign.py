@@ -1,12 +1,16 @@
 """Makes a call of another framework one differentiable JAX operation."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction, ForeignCall
+
+exporting: ContextVar[bool] = ContextVar("polyarray_jax_exporting", default=False)
 
 
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
@@ -46,6 +50,10 @@ def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
 def _callback(
     call: ForeignCall, fn: FlatFunction, results: Sequence[Any], arrays: list[Array]
 ) -> list[Array]:
+    if exporting.get():
+        raise BackendError(
+            "JAX can't export a call of another framework; use pa.jit in place of pa.trace"
+        )
     shapes = [jax.ShapeDtypeStruct(result.shape, result.dtype) for result in results]
 
     def refuse(*_: Any) -> Any:

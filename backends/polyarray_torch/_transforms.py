@@ -58,6 +58,17 @@ def _detached(arrays: list[Array]) -> list[Array]:
     return arrays if _is_nested() else [array.detach() for array in arrays]
 
 
+def _apart_from(inputs: list[Array], outputs: list[Array]) -> list[Array]:
+    """Copy each result that is a view of a Parameter, which a later assignment would change."""
+    taken = {x.untyped_storage().data_ptr() for x in inputs if type(x) is torch.nn.Parameter}
+    if not taken or _is_nested():
+        return outputs
+    return [
+        y.clone() if type(y) in PLAIN and y.untyped_storage().data_ptr() in taken else y
+        for y in outputs
+    ]
+
+
 def _record(fn: FlatFunction, examples: list[Array], mode: str) -> Any:
     from polyarray_torch._symbolic import record  # Imports SymPy, which is slow.
 
@@ -90,7 +101,7 @@ def _by_device(fn: FlatFunction, build: Callable[[list[Array]], Any]) -> FlatFun
                     if key not in graphs:
                         graphs[key] = build(inputs)
                     outputs = graphs[key](*inputs)
-        return [y.detach() if y.requires_grad else y for y in outputs]
+        return _apart_from(arrays, [y.detach() if y.requires_grad else y for y in outputs])
 
     return run
 
@@ -152,8 +163,8 @@ def vjp(
         # torch.func.vjp takes only inexact outputs, and insists on one.
         return [*filter(_is_inexact, outputs), torch.zeros(())], outputs
 
-    arrays = _detached(arrays)
-    with _without_history():
+    originals, arrays = arrays, _detached(arrays)
+    with torch.enable_grad():  # Or an LSTM's kernel keeps nothing for its backward pass.
         inexact, pullback, outputs = torch.func.vjp(
             of_wanted, [arrays[i] for i in wanted], has_aux=True
         )
@@ -166,7 +177,7 @@ def vjp(
         with _without_history():
             return list(pullback(filled)[0])
 
-    return _detached(outputs), pull
+    return _apart_from(originals, _detached(outputs)), pull
 
 
 def _is_inexact(array: Array) -> bool:

@@ -123,8 +123,9 @@ class _Loader:
             wanted.update({(*model.path, name): native for name, native, _ in model.variables})
         saved = self._matched(wanted, ties)
         holders = {index: variable for variable, index in variables.items()}
+        in_models = {id(native) for model in models for _, native, _ in model.variables}
         for index, (path, old) in enumerate(zip(own_paths, leaves)):
-            if path not in saved:
+            if path not in saved or id(old) in in_models:
                 continue
             if "tensor" not in saved[path]:
                 leaves[index] = self._value_or(old, saved[path], path)

@@ -1,11 +1,19 @@
 """Turns a nest into named tensors and a JSON description."""
 
 import json
+import warnings
 from typing import Any
 
 import numpy as np
 
-from polyarray._errors import CheckpointError, ConversionError, NestError, Path, located
+from polyarray._errors import (
+    CheckpointError,
+    ConversionError,
+    NestError,
+    Path,
+    format_path,
+    located,
+)
 from polyarray.backend import Array, HostArray, _dtypes
 from polyarray.backend._move import host_values
 from polyarray.backend._registry import owner
@@ -31,6 +39,9 @@ def save(path: Any, tree: Any) -> None:
         leaves, node, _, objects = engine().survey(tree)
         writer = _Writer(leaves, find_models(leaves, node, objects))
         description = writer.describe(node, ())
+        if writer.left_out:
+            found = ", ".join(writer.left_out[:5])
+            warnings.warn(f"{file} will lack {found}; loading takes it from like=", stacklevel=2)
         _file.write(file, writer.tensors, description)
     except (CheckpointError, NestError) as error:
         raise CheckpointError(f"can't save {file}: {error}") from error.__cause__
@@ -48,6 +59,8 @@ def _encode(value: Any) -> Any:
 class _Writer:
     def __init__(self, leaves: list[Any], models: list[Model]) -> None:
         self.tensors: dict[str, HostArray] = {}
+        self.left_out: list[str] = []
+        """The leaves that may hold state, but can't be written."""
         self._leaves = iter(leaves)
         self._models = {id(model.value): model for model in models}
         self._native_names: dict[int, str] = {}
@@ -56,7 +69,7 @@ class _Writer:
         if node is None:
             leaf = next(self._leaves)
             if owner(type(leaf)) is None:
-                return {"value": _encode(leaf), **self._model(leaf, path)}
+                return self._other_leaf(leaf, path)
             scalar = {"scalar": True} if isinstance(leaf, np.generic) else {}
             return {"tensor": self._store(leaf, path), **scalar}
         kind, cls, _, aux, nodes = node
@@ -87,6 +100,12 @@ class _Writer:
         for key, child in zip(keys, nodes):
             entry["children"].append(self.describe(child, (*path, key)))
         return entry
+
+    def _other_leaf(self, leaf: Any, path: Path) -> dict[str, Any]:
+        value, model = _encode(leaf), self._model(leaf, path)
+        if isinstance(value, dict) and "marker" in value and not (model or callable(leaf)):
+            self.left_out.append(f"{value['marker']} at {format_path(path)}")
+        return {"value": value, **model}
 
     def _key(self, key: Any, path: Path) -> Any:
         encoded = _encode(key)

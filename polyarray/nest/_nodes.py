@@ -14,6 +14,7 @@ from typing import Any
 
 from polyarray._errors import NestError
 from polyarray.backend._tracing import runs_at_trace_time, traced_as
+from polyarray.nest._captures import captures
 from polyarray.nest._kinds import (
     ATOM,
     DATACLASS,
@@ -186,17 +187,35 @@ def construct(cls: Any, contents: Any, factory: Any = None) -> Any:
     return result
 
 
+class _Captive(Static):
+    """A callable that would go on using the Module that it was taken from."""
+
+    __slots__ = ()
+
+
 def static_node(value: Any, module: Any) -> Node:
     """Describe a value in a Module that is neither a leaf nor a container."""
     cls = type(value)
     if cls is types.MethodType and value.__self__ is module:
         return METHOD, cls, (), value.__func__, ()
+    if module is not None and callable(value) and captures(value, module):
+        return STATIC, cls, (), _Captive(value), ()
     as_it_is = kind_of(cls) == ATOM or (cls is float and value == value and value != 0)
     return STATIC, cls, (), value if as_it_is else Static(value), ()
 
 
 def static_value(node: Node) -> Any:
     return node[3].value if isinstance(node[3], Static) else node[3]
+
+
+def rebuilt_static(node: Node) -> Any:
+    value = static_value(node)
+    if isinstance(node[3], _Captive):
+        raise NestError(
+            f"can't rebuild a Module whose attribute {getattr(value, '__qualname__', value)} "
+            "refers to it, since that would go on using the old Variables; make it a method"
+        )
+    return value
 
 
 def keys_of(node: Node) -> Sequence[Key]:

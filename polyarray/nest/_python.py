@@ -124,7 +124,7 @@ class _Builder:
             return leaf
         kind, cls, keys, aux, nodes = node
         if kind == STATIC:
-            return _nodes.static_value(node)
+            return _nodes.rebuilt_static(node)
         if kind == METHOD:
             assert scope is not None
             return types.MethodType(aux, scope.module)

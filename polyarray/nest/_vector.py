@@ -8,8 +8,9 @@ import numpy as np
 from polyarray._errors import ConversionError, NestError, format_path, located
 from polyarray.backend import Array, Backend, DType, _dtypes
 from polyarray.backend._default import get_backend
-from polyarray.backend._move import adopt, move, numeric_owner
+from polyarray.backend._move import adopt, host_values, move, numeric_owner
 from polyarray.backend._registry import HOST, owner
+from polyarray.backend._tracing import traced_as
 from polyarray.nest._arrays import common_backend
 from polyarray.nest._engine import accelerator, engine
 from polyarray.nest._nodes import Node
@@ -111,7 +112,10 @@ class _Unravel:
         leaves = list(self._others)
         pieces = self._cut(vector, shape[:-1], sizes, backend) if sizes else []
         for index, piece, dtype in zip(self._places, pieces, self._dtypes):
-            leaves[index] = piece if dtype == found else _restore(piece, found, dtype, backend)
+            try:
+                leaves[index] = piece if dtype == found else _restore(piece, found, dtype, backend)
+            except ConversionError as error:
+                raise located(error, paths(self._node)[index]) from None
         return engine().unflatten(self._node, leaves)
 
     def _cut(self, vector: Array, outer: Shape, sizes: list[int], backend: Backend) -> list[Array]:
@@ -135,7 +139,21 @@ def _size(shape: Shape) -> int:
 def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Array:
     if _dtypes.kind_of(found) == "complex" and _dtypes.kind_of(dtype) != "complex":
         piece = backend.xp.real(piece)
-    return backend.xp.astype(piece, backend.native_dtype(backend.narrow(dtype)))
+    dtype = backend.narrow(dtype)
+    if _dtypes.kind_of(dtype) == "int":
+        _check_range(piece, dtype, backend)
+    return backend.xp.astype(piece, backend.native_dtype(dtype))
+
+
+@traced_as(lambda piece, dtype, backend: None)
+def _check_range(piece: Array, dtype: DType, backend: Backend) -> None:
+    """Refuse values that a cast would wrap around. A traced array has none to check."""
+    if backend.device(piece) is None or not (host := host_values(piece)).size:
+        return
+    least, most = _dtypes.limits(dtype)
+    for extreme in (host.min().item(), host.max().item()):
+        if not least - 1 < extreme < most + 1:
+            raise ConversionError(f"the value {extreme} doesn't fit in {dtype}")
 
 
 class _PackedUnravel(tuple[Node, DType, bytes]):

@@ -1,6 +1,7 @@
 """Presents a function of nests to a backend as a function of a flat list of arrays."""
 
 import functools
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,6 +13,7 @@ from polyarray.backend._default import host_backend
 from polyarray.backend._move import beside, cast, move, numeric_owner
 from polyarray.backend._registry import HOST
 from polyarray.backend._tracing import keep_unconverted
+from polyarray.module import Module
 from polyarray.nest import _kinds
 from polyarray.nest._arrays import backend_among, common_backend
 from polyarray.nest._engine import engine
@@ -35,6 +37,15 @@ def standing_for(fn: Callable[..., Any]) -> Callable[[_Function], _Function]:
         return wrapper
 
     return decorate
+
+
+def bound_module(fn: Any) -> tuple[Module | None, Any]:
+    """Split a Module, or a method of one, into that Module and a function that takes it first."""
+    if isinstance(fn, Module) and callable(fn):
+        return fn, type(fn).__call__
+    if isinstance(fn, types.MethodType) and isinstance(fn.__self__, Module):
+        return fn.__self__, fn.__func__
+    return None, fn
 
 
 class Frame(NamedTuple):

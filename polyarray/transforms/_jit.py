@@ -1,12 +1,13 @@
 """Compiles a function once for each kind of call."""
 
 import threading
+import types
 from collections.abc import Callable
 from typing import Any
 
 from polyarray.backend import FlatFunction
 from polyarray.backend._registry import HOST
-from polyarray.transforms._flat import Arguments, FlatCall, standing_for
+from polyarray.transforms._flat import Arguments, FlatCall, bound_module, standing_for
 
 _MOST_TRACES = 128
 
@@ -14,11 +15,15 @@ _MOST_TRACES = 128
 def jit(fn: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a pure function with the framework that its arguments belong to.
 
-    It is traced again for other structures, static values, shapes or dtypes.
+    It is traced again for other structures, static values, shapes or dtypes. If `fn` is a Module
+    or a method of one, that Module counts as an argument.
 
     >>> pa.jit(lambda tree: tree["x"] * 2)({"x": jnp.ones(2)})
     Array([2., 2.], dtype=float32)
     """
+    module, function = bound_module(fn)
+    if module is not None:
+        return types.MethodType(jit(function), module)
     traces: dict[Any, tuple[FlatCall, FlatFunction]] = {}
     lock = threading.Lock()
 

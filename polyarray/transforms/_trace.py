@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from typing import Any
 
+from polyarray import nest
 from polyarray._errors import BackendError, ConversionError, located
+from polyarray._variables import Variable
+from polyarray.backend import Array
 from polyarray.backend._default import BackendLike, get_backend
 from polyarray.backend._move import cast
 from polyarray.backend._registry import HOST, owner
 from polyarray.nest._engine import engine
-from polyarray.schema import NestSchema
-from polyarray.transforms._flat import FlatCall, Frame, standing_for
+from polyarray.schema import NestSchema, schema_of
+from polyarray.transforms._flat import FlatCall, Frame, bound_module, standing_for
 
 
 def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) -> Callable[..., Any]:
@@ -26,7 +29,16 @@ def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) ->
     """
     named = standing_for(fn)
     target = get_backend(backend)
-    schema = NestSchema({"args": schemas, "kwargs": {}})
+    # A trace sees a later write to a framework's variable, but not an array that replaces another.
+    module = None if target.variable_types or target.name == HOST else bound_module(fn)[0]
+    variables = list(engine().survey(module)[2])
+    if variables:
+        fn = _with_values(fn, variables)
+
+    def values() -> dict[str, Any]:
+        return {"values": [variable.value for variable in variables]} if variables else {}
+
+    schema = NestSchema({"args": schemas, "kwargs": nest.map(schema_of, values())})
     specs = schema._specs(target)
     places = tuple([place for place, rule in enumerate(schema._rules) if rule is not None])
     frame = Frame(schema._node, [None] * len(schema._rules), places)
@@ -40,7 +52,7 @@ def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) ->
 
     @named
     def traced(*args: Any) -> Any:
-        arguments = {"args": args, "kwargs": {}}
+        arguments = {"args": args, "kwargs": values()}
         schema.validate(arguments)
         leaves = engine().match(frame.node, arguments, None)
         arrays = []
@@ -58,3 +70,19 @@ def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) ->
         return flat.output.fill(outputs)
 
     return traced
+
+
+def _with_values(fn: Callable[..., Any], variables: list[Variable]) -> Callable[..., Any]:
+    """Make a function that lends the Variables other values for the length of a call."""
+
+    def call(*args: Any, values: list[Array]) -> Any:
+        own = [variable._value for variable in variables]
+        try:
+            for variable, value in zip(variables, values):
+                variable._value = value
+            return fn(*args)
+        finally:
+            for variable, value in zip(variables, own):
+                variable._value = value
+
+    return call

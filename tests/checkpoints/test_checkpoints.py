@@ -351,3 +351,8 @@ def test_saving_copies_nothing_and_loading_copies_once(path, backend):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert round(peak / 16e6, 1) == copies
+
+
+def test_saving_warns_of_a_leaf_whose_state_is_left_out(tmp_path):
+    with pytest.warns(UserWarning, match="will lack a Generator at rng;"):
+        pa.save(tmp_path / "s", {"rng": np.random.default_rng(0), "act": abs, "step": 1})

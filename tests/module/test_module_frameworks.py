@@ -1,5 +1,7 @@
 """One Module, passed straight to each framework."""
 
+import copy
+
 import jax
 import keras
 import numpy as np
@@ -191,3 +193,17 @@ def test_a_frozen_native_model_works_under_transforms_and_its_mode_is_never_stal
     model.eval()
     model[0].bias += 1
     assert torch.allclose(gradient(module, X).w[0].value, model(torch.tensor(X)).sum())
+
+
+def test_a_torch_parameter_stays_shared_with_an_optimizer_and_a_model(tmp_path):
+    module = pa.Module()
+    module.w, module.layer = pa.variable([[1.0]], backend="torch"), torch.nn.Linear(1, 1, False)
+    module.layer.weight = module.w.value
+    module.save(tmp_path / "m")
+    module.z = torch.optim.SGD(pa.partition(module)[0], lr=1)
+    twin = copy.deepcopy(module)
+    twin.layer(torch.ones(1)).backward()
+    twin.z.step()
+    assert [x.get_param_values().tolist() for x in (module, twin)] == [[1], [0]]
+    del twin.z
+    assert pa.load(tmp_path / "m", like=twin).get_param_values().tolist() == [1]

@@ -131,3 +131,9 @@ def test_an_unknown_batch_size_passes_through():
     fn = tf.function(rows, input_signature=[tf.TensorSpec([None, 2])])
     assert [x.shape.as_list() for x in fn.get_concrete_function().outputs] == [[None], [2]]
     assert nest.map(len, fn(tf.ones((5, 2)))) == (5, 2)
+
+
+@pytest.mark.parametrize("size", [3, pa.BATCH])
+def test_jax_refuses_to_trace_a_bridge(size):
+    with pytest.raises(pa.BackendError, match=r"use pa\.jit"):
+        pa.trace(pa.bridge(torch.sin, "torch"), pa.VariableSchema([size], "float32"), backend="jax")

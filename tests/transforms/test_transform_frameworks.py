@@ -1,7 +1,10 @@
 """Gradients and compilation, which NumPy lacks."""
 
+import copy
+import functools
 import gc
 import itertools
+import sys
 import weakref
 
 import numpy as np
@@ -189,3 +192,75 @@ def test_one_function_serves_each_backend_in_turn():
     for name in FRAMEWORKS * 2:
         result = fn(pa.convert(np.float32([3]), name))
         assert (pa.backend_of(result).name, plain(result)) == (name, [6])
+
+
+class Scale(pa.Module):
+    def __init__(self, backend):
+        self.w = pa.variable(2.0, backend=backend)
+
+    def __call__(self, x):
+        return x * self.w.value
+
+
+def test_a_compiled_module_or_method_sees_new_parameters(framework):
+    module, x = Scale(framework), np.float32(3)
+    compiled = [pa.jit(module), pa.jit(module.__call__)]
+    compiled.append(pa.trace(module, pa.schema_of(x), backend=framework))
+    assert plain([fn(x) for fn in compiled]) == [6] * 3
+    module.set_param_values([5])
+    assert plain([fn(x) for fn in compiled]) == [15] * 3
+
+
+def test_a_jitted_method_in_an_attribute_follows_its_module(framework):
+    module = Scale(framework)
+    module.act = pa.jit(module.__call__)
+    gradient = pa.grad(lambda module, x: module.act(x))(module, np.float32(3))
+    assert gradient.get_param_values().tolist() == [3]
+    twin = copy.deepcopy(module)
+    twin.set_param_values([5])
+    assert plain([module.act(np.float32(1)), twin.act(np.float32(1))]) == [2, 5]
+
+
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda module: lambda x: x * module.w.value,
+        lambda module: lambda x, w=module.w: x * w.value,
+        lambda module: functools.partial(module.__call__),
+        lambda module: pa.vmap(module),
+        lambda module: module.inner.__call__,
+        lambda module: sys.modules["jax"].jit(module.__call__),
+    ],
+)
+def test_a_callable_that_would_keep_the_old_variables_is_refused(capture):
+    module = Scale("jax")
+    module.inner = Scale("jax")
+    module.act = capture(module)
+    module.set_param_values([3, 3])
+    x = pa.convert(np.float32([1]), "jax")
+    assert plain(module.act(x)) == [3]
+    with pytest.raises(pa.NestError, match="make it a method"):
+        pa.grad(lambda module, x: total(module.act(x)))(module, x)
+
+
+def test_a_callable_may_hold_another_module():
+    module, other = Scale("jax"), Scale("jax")
+    module.act = other.__call__
+    assert nest.map(abs, module).act == other.__call__
+
+
+def test_a_result_that_is_an_argument_keeps_its_values(framework):
+    online = Scale(framework)
+    target = pa.jit(lambda module: module)(online)
+    aux = pa.grad(lambda module: (module(1), module), has_aux=True)(online)[1]
+    online.set_param_values([0])
+    assert target.get_param_values().tolist() == aux.get_param_values().tolist() == [2]
+
+
+def test_a_gradient_passes_through_a_torch_lstm():
+    torch = sys.modules["torch"]
+    lstm, x = torch.nn.LSTM(2, 2), torch.ones(3, 2, requires_grad=True)
+    with torch.no_grad():
+        value, gradient = pa.value_and_grad(lambda x: lstm(x)[0].sum())(x)
+    assert torch.allclose(gradient, torch.autograd.grad(lstm(x)[0].sum(), x)[0])
+    assert (value.requires_grad, gradient.requires_grad) == (False, False)

@@ -40,9 +40,9 @@ enum { FAILED = -1, GAVE_UP = 0, DONE = 1 };
 
 /* module.c: what the extension borrows from Python. */
 typedef struct {
-    PyObject *kinds, *kind_of, *split, *join, *sort_keys, *static_node, *static_value;
+    PyObject *kinds, *kind_of, *split, *join, *sort_keys, *static_node, *rebuilt_static;
     PyObject *flatten, *survey, *unflatten, *match;
-    PyObject *value_name, *facts_name, *filled_name, *dtype_name;
+    PyObject *value_name, *facts_name, *filled_name, *dtype_name, *wrapped_name;
     PyObject *kind_numbers[KIND_COUNT], *empty, *one_leaf;
 } Shared;
 extern Shared shared;

@@ -117,9 +117,32 @@ static PyObject *visit_variable(Walk *walk, PyObject *variable) {
     return node;
 }
 
+static int holds_objects(PyObject *function) {
+    PyObject *defaults = PyFunction_GET_DEFAULTS(function);
+    for (Py_ssize_t i = 0; defaults && i < PyTuple_GET_SIZE(defaults); i++) {
+        PyObject *item = ITEMS(defaults)[i];
+        if (item != Py_None && !PyLong_Check(item) && !PyFloat_Check(item)) return 1;
+    }
+    return PyFunction_GET_CLOSURE(function) != NULL;
+}
+
+/* Rules out, for the usual activation functions, that _captures.py would find anything. */
+static int may_capture(PyObject *value, int depth) {
+    if (PyFunction_Check(value)) return holds_objects(value);
+    if (!PyCallable_Check(value) || PyCFunction_Check(value)) return 0;
+    PyObject *wrapped = depth < 2 ? PyObject_GenericGetAttr(value, shared.wrapped_name) : NULL;
+    if (wrapped == NULL) {
+        PyErr_Clear();
+        return depth > 0;
+    }
+    int may = PyMethod_Check(wrapped) || may_capture(wrapped, depth + 1);
+    Py_DECREF(wrapped);
+    return may;
+}
+
 static PyObject *visit_static(Walk *walk, int kind, PyObject *value) {
     double number = PyFloat_CheckExact(value) ? PyFloat_AS_DOUBLE(value) : 0;
-    if (kind == ATOM || number < 0 || number > 0)
+    if ((kind == ATOM && !may_capture(value, 0)) || number < 0 || number > 0)
         return make_node(STATIC, Py_TYPE(value), shared.empty, value, shared.empty);
     return PyObject_CallFunctionObjArgs(shared.static_node, value, walk->module, NULL);
 }

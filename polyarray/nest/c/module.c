@@ -23,7 +23,7 @@ static EXPORTED(connect) {
         borrow(&shared.split, nodes, "split") || borrow(&shared.join, nodes, "join") ||
         borrow(&shared.sort_keys, nodes, "sort_keys") ||
         borrow(&shared.static_node, nodes, "static_node") ||
-        borrow(&shared.static_value, nodes, "static_value") ||
+        borrow(&shared.rebuilt_static, nodes, "rebuilt_static") ||
         borrow(&shared.flatten, engine, "flatten") ||
         borrow(&shared.survey, engine, "survey") ||
         borrow(&shared.unflatten, engine, "unflatten") || borrow(&shared.match, engine, "match"))
@@ -51,6 +51,7 @@ PyMODINIT_FUNC PyInit__accelerator(void) {
         !(shared.facts_name = PyUnicode_InternFromString("_facts")) ||
         !(shared.filled_name = PyUnicode_InternFromString("_filled_")) ||
         !(shared.dtype_name = PyUnicode_InternFromString("dtype")) ||
+        !(shared.wrapped_name = PyUnicode_InternFromString("__wrapped__")) ||
         !(shared.empty = PyTuple_New(0)) || !(shared.one_leaf = PyTuple_Pack(1, Py_None)))
         return NULL;
     return PyModule_Create(&definition);

@@ -112,7 +112,7 @@ static PyObject *build_node(Build *build, PyObject *node) {
     switch (node_kind(node)) {
     case STATIC: /* Unless it is wrapped, the value is of the node's class. */
         if (Py_TYPE(aux) == NODE_CLASS(node)) return Py_NewRef(aux);
-        return PyObject_CallOneArg(shared.static_value, node);
+        return PyObject_CallOneArg(shared.rebuilt_static, node);
     case METHOD:
         return PyMethod_New(aux, build->module);
     case TIE:
