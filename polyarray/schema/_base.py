@@ -170,7 +170,7 @@ class Schema(ABC):
         leaves, problems = self._line_up(value, False)
         places = self._paths()
         problems += _diagnose.leaf_problems(places, self._rules, leaves, {}, _may_be_cast)
-        target = common_backend(leaves, places.__getitem__) if backend is None else None
+        target = common_backend(leaves, lambda index: places[index]) if backend is None else None
         if target is None or target.name == HOST:
             target = get_backend(backend)
         where = resolve_device(device, target)

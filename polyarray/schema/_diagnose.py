@@ -58,7 +58,8 @@ def leaf_problems(
     leaves: list[Any],
     given: dict[str, int],
     dtype_fits: Callable[[Found, Any], bool],
-) -> Iterator[Problem]:
+) -> list[Problem]:
+    problems = []
     founds = [None if leaf is Missing else inspect(leaf) for leaf in leaves]
     sizes, sources = _settle_names(paths, rules, founds, given)
     for path, rule, leaf, found in zip(paths, rules, leaves, founds):
@@ -76,11 +77,12 @@ def leaf_problems(
                 hint = _shape_hint(found.shape, rule[1], sizes)
                 clash = None if hint else _name_clash(found.shape, rule[1], sizes, sources)
                 if clash and right_dtype:
-                    yield Problem(path, clash)
+                    problems.append(Problem(path, clash))
                     continue
                 hint = hint or clash or ""
         text = f"expected {_format_rule(rule, sizes)}, found {_format_part(None, leaf)}"
-        yield Problem(path, f"{text} ({hint})" if hint else text)
+        problems.append(Problem(path, f"{text} ({hint})" if hint else text))
+    return problems
 
 
 def _settle_names(
