@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import math
 import mmap
 import sys
 from typing import Any
@@ -124,9 +125,7 @@ def promote(first: DType, second: DType) -> DType:
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> HostArray:
     """Allocate memory in C order that every framework can take over."""
-    size = dtype.itemsize
-    for length in shape:
-        size *= length
+    size = dtype.itemsize * math.prod(shape)
     # A large NumPy array starts 16 bytes into a page, and on some AMD CPUs a copy to a place just
     # beyond that in another page is three times slower.
     alignment = mmap.PAGESIZE if size >= 2**20 else ALIGNMENT
@@ -147,10 +146,7 @@ def private_copy(host: HostArray, dtype: DType, fix: str = "") -> HostArray:
         result[...] = host
         return result
     if host.size and not is_inexact(dtype) and not holds_exactly(dtype, host.dtype):
-        least, most = limits(dtype)
-        for extreme in (int(host.min()), int(host.max())):
-            if not least <= extreme <= most:
-                raise ConversionError(f"the value {extreme} doesn't fit in {dtype}{fix}")
+        check_range(int(host.min()), int(host.max()), dtype, fix)
     with np.errstate(all="ignore"):
         np.copyto(result, host, casting="unsafe")
         if is_inexact(dtype) and not holds_exactly(dtype, host.dtype):
@@ -166,6 +162,14 @@ def limits(dtype: DType) -> tuple[int, int]:
     if kind_of(dtype) == "bool":
         return 0, 1
     return int(info(dtype).min), int(info(dtype).max)
+
+
+def check_range(low: float, high: float, dtype: DType, fix: str = "") -> None:
+    """Refuse extremes that, once truncated, an integer or bool dtype has no room for."""
+    least, most = limits(dtype)
+    for extreme in (low, high):
+        if not least - 1 < extreme < most + 1:
+            raise ConversionError(f"the value {extreme} doesn't fit in {dtype}{fix}")
 
 
 def check_cast(source: DType, target: DType) -> None:

@@ -1,5 +1,6 @@
 """What a backend supplies."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -161,9 +162,7 @@ class Backend(ABC):
         """Cut a 1-D array into arrays of these shapes. Override it only to be faster."""
         pieces, start = [], 0
         for shape in shapes:
-            size = 1
-            for length in shape:
-                size *= length
+            size = math.prod(shape)
             pieces.append(self.xp.reshape(vector[start : start + size], shape))
             start += size
         return pieces

@@ -1,5 +1,6 @@
 """Joins the arrays of a nest into one vector, and cuts such a vector up again."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -103,7 +104,7 @@ class _Unravel:
             vector = np.asarray(vector)
             backend = get_backend(HOST)
         shape = backend.shape(vector)
-        sizes = [_size(leaf_shape) for leaf_shape in self._shapes]
+        sizes = [math.prod(leaf_shape) for leaf_shape in self._shapes]
         if not shape or (isinstance(shape[-1], int) and shape[-1] != sum(sizes)):
             raise NestError(f"expected a last axis of size {sum(sizes)}, found shape {shape}")
         if backend.mutable:
@@ -129,13 +130,6 @@ class _Unravel:
         return pieces
 
 
-def _size(shape: Shape) -> int:
-    size = 1
-    for length in shape:
-        size *= length
-    return size
-
-
 def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Array:
     if _dtypes.kind_of(found) == "complex" and _dtypes.kind_of(dtype) != "complex":
         piece = backend.xp.real(piece)
@@ -148,12 +142,8 @@ def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Arra
 @traced_as(lambda piece, dtype, backend: None)
 def _check_range(piece: Array, dtype: DType, backend: Backend) -> None:
     """Refuse values that a cast would wrap around. A traced array has none to check."""
-    if backend.device(piece) is None or not (host := host_values(piece)).size:
-        return
-    least, most = _dtypes.limits(dtype)
-    for extreme in (host.min().item(), host.max().item()):
-        if not least - 1 < extreme < most + 1:
-            raise ConversionError(f"the value {extreme} doesn't fit in {dtype}")
+    if backend.device(piece) is not None and (host := host_values(piece)).size:
+        _dtypes.check_range(host.min().item(), host.max().item(), dtype)
 
 
 class _PackedUnravel(tuple[Node, DType, bytes]):

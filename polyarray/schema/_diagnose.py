@@ -100,10 +100,9 @@ def _settle_names(
                     votes[name].setdefault(size, []).append(path)
     sizes, sources = dict(given), {}
     for name, tally in votes.items():
-        most = max([len(voters) for voters in tally.values()])  # torch.compile takes no `key=`.
-        for size, voters in tally.items():
-            if len(voters) == most and name not in sources:
-                sizes[name], sources[name] = size, voters[0]
+        counts = [len(voters) for voters in tally.values()]  # torch.compile's `max` has no `key=`.
+        sizes[name], voters = list(tally.items())[counts.index(max(counts))]
+        sources[name] = voters[0]
     return sizes, sources
 
 
