@@ -8,9 +8,9 @@ from setuptools import Extension, setup
 setup(
     ext_modules=[
         Extension(
-            "polyarray.nest._accelerator",
-            sources=sorted(glob("polyarray/nest/c/*.c")),
-            depends=glob("polyarray/nest/c/*.h"),
+            "polyarray._tree._accelerator",
+            sources=sorted(glob("polyarray/_tree/c/*.c")),
+            depends=glob("polyarray/_tree/c/*.h"),
             include_dirs=[numpy.get_include()],
             optional=True,
         )

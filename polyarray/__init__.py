@@ -1,7 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import nest, params
-from polyarray._conversion import convert, to_device
+from polyarray import _moved as _moved, nest, params
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -10,16 +9,19 @@ from polyarray._errors import (
     PolyarrayError,
     SchemaError,
 )
-from polyarray._state import assign, partition
-from polyarray._variables import Variable, variable
-from polyarray.backend import Backend, Nest
-from polyarray.backend._default import get_backend, set_backend, use_backend
-from polyarray.backend._devices import device_of
-from polyarray.backend._registry import available_backends, register_backend
-from polyarray.backend._tracing import keep_unconverted as _keep_unconverted
+from polyarray.backend import (
+    Backend,
+    Nest,
+    available_backends,
+    device_of,
+    get_backend,
+    keep_unconverted as _keep_unconverted,
+    register_backend,
+    set_backend,
+    use_backend,
+)
 from polyarray.checkpoints import load, save
 from polyarray.module import Module, Object, StochasticModule
-from polyarray.nest._arrays import backend_of
 from polyarray.schema import (
     BATCH,
     TIMESTEPS,
@@ -30,6 +32,7 @@ from polyarray.schema import (
     schema_of,
     validate_trajectory,
 )
+from polyarray.state import Variable, assign, backend_of, convert, partition, to_device, variable
 from polyarray.transforms import array_namespace, bridge, grad, jit, trace, value_and_grad, vmap
 
 __version__ = "0.1.0"

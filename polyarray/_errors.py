@@ -72,12 +72,6 @@ def format_problems(subject: str, problems: Sequence[Problem]) -> str:
     return "\n".join(lines)
 
 
-def impure(deed: str) -> BackendError:
-    return BackendError(
-        f"a transformed function must be pure, but this one {deed}; return the new value instead"
-    )
-
-
 _Error = TypeVar("_Error", bound=PolyarrayError)
 
 

@@ -10,10 +10,10 @@ from typing import Any, final
 
 from polyarray import nest
 from polyarray._errors import NestError, PolyarrayError
-from polyarray.backend import _registry
+from polyarray._tree import Static, register_own
+from polyarray.backend import active_backends, owner
 from polyarray.module import Module, Object
-from polyarray.nest import _kinds
-from polyarray.nest._static import Static
+from polyarray.state import Variable
 
 __all__ = [
     "Params",
@@ -37,7 +37,7 @@ class Params:
     """
 
     def __init__(self, type_: type, params: Mapping[str, Any]) -> None:
-        _registry.active()  # Registers the class with a framework that was imported since.
+        active_backends()  # Registers the class with a framework that was imported since.
         self.type_ = type_
         self.params = dict(params)
 
@@ -51,9 +51,7 @@ class Params:
         return f"Params({self.type_.__qualname__}, {self.params!r})"
 
 
-_kinds.register_own(
-    Params, lambda p: ((p.params,), p.type_), lambda type_, parts: Params(type_, parts[0])
-)
+register_own(Params, lambda p: ((p.params,), p.type_), lambda type_, parts: Params(type_, parts[0]))
 
 
 def _arguments(value: Any) -> Mapping[str, Any] | None:
@@ -94,8 +92,7 @@ def _replace(arguments: dict[str, Any], is_chosen: Any, fn: Any) -> dict[str, An
     """Call `fn` on the chosen parts of the arguments. Modules and Variables aren't rebuilt."""
 
     def is_whole(part: Any) -> bool:
-        is_variable = _kinds.kind_of(type(part)) == _kinds.VARIABLE
-        return is_variable or isinstance(part, Module) or is_chosen(part)
+        return isinstance(part, (Module, Variable)) or is_chosen(part)
 
     return dict(nest.map(lambda x: fn(x) if is_chosen(x) else x, arguments, is_leaf=is_whole))
 
@@ -136,7 +133,7 @@ def _entries(name: str, argument: Any) -> dict[str, Any]:
 
 
 def _is_tensor_or_params(value: Any) -> bool:
-    return isinstance(value, Params) or _registry.owner(type(value)) is not None
+    return isinstance(value, Params) or owner(type(value)) is not None
 
 
 def parameters_to_dict(p: Params, tensors_only: bool = False) -> dict[str, Any]:

@@ -23,7 +23,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 if not FRAMEWORKS:
-    collect_ignore_glob = ["*_frameworks.py", "backends/*"]
+    collect_ignore_glob = ["*_frameworks.py", "tf_xp/*"]
 
 if "jax" in FRAMEWORKS:
     import jax

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -30,6 +30,9 @@ class JaxBackend(Backend):
 
     def is_array_type(self, cls: type) -> bool:
         return issubclass(cls, (jax.Array, jax.core.Tracer))
+
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
 
     def numpy_dtype(self, native: Any) -> DType | None:
         return native if isinstance(native, np.dtype) else None
@@ -102,6 +105,9 @@ class JaxBackend(Backend):
 
     def placeholders(self, specs: list[Spec]) -> list[Any]:
         return [placeholder(spec) for spec in specs]
+
+    def modes(self) -> Hashable:
+        return bool(jax.config.jax_enable_x64)
 
     def jit(self, fn: FlatFunction) -> FlatFunction:
         compiled: FlatFunction = jax.jit(fn)

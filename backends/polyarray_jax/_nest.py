@@ -10,6 +10,8 @@ from polyarray.backend import Flatten, Unflatten
 
 
 class JaxNest(Nest):
+    mapper = "jax._src.tree_util.tree_map"
+
     def is_node_type(self, cls: type) -> bool:
         return bool(jax.tree_util.is_tree_node(cls))
 

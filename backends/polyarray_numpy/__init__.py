@@ -1,5 +1,6 @@
 """The NumPy backend."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -8,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyarray import Backend, ConversionError
-from polyarray._errors import impure
-from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
+from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec, impure
 
 __all__ = ["NumpyBackend"]
 
@@ -102,11 +102,28 @@ def _call_pure(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
     try:
         outputs = fn(views)
     except ValueError as error:
-        if "read-only" in str(error):
+        if type(error) is ValueError and _writes(fn, arrays):
             raise impure("wrote to an argument in place") from error
         raise
-    originals = {id(view): array for view, array in zip(views, arrays)}
-    return [
-        originals.get(id(y), y) if id(y) in originals or y.flags.writeable else y.copy()
-        for y in outputs
-    ]
+    taken = set(map(_memory, views))
+    results = []
+    for output in outputs:
+        is_shared = _memory(output) in taken or not output.flags.writeable
+        results.append(output.copy() if is_shared else output)
+        taken.add(_memory(output))
+    return results
+
+
+def _memory(array: Array) -> int:
+    """Identify the object that owns an array's memory."""
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return id(array)
+
+
+def _writes(fn: FlatFunction, arrays: list[Array]) -> bool:
+    """Tell whether `fn` changes its arguments. NumPy has no error of its own type for that."""
+    copies = [array.copy() for array in arrays]
+    with contextlib.suppress(Exception):
+        fn(list(copies))
+    return any(new.tobytes() != old.tobytes() for new, old in zip(copies, arrays))

@@ -95,7 +95,7 @@ class TensorFlowBackend(Backend):
         return [x if len(shape) == 1 else tf.reshape(x, shape) for x, shape in zip(pieces, shapes)]
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
-        if tf.inside_function():
+        if tf.inside_function() or _transforms.is_differentiated(array):
             return array
         with tf.device(array.device):
             return tf.Variable(array, trainable=trainable, name=_graph_name(name))
@@ -110,7 +110,8 @@ class TensorFlowBackend(Backend):
     def device(self, array: Array) -> Any:
         if isinstance(array, tf.Variable):
             return array.device if tf.executing_eagerly() else None
-        return array.device if isinstance(array, _EagerTensor) else None
+        has_values = isinstance(array, _EagerTensor) and not _transforms.is_differentiated(array)
+        return array.device if has_values else None
 
     def device_name(self, device: Any) -> str | None:
         if isinstance(device, tf.config.LogicalDevice):

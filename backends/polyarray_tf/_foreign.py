@@ -28,7 +28,8 @@ def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
                 raise call.refuse()
 
             if pullback is not None and tf.executing_eagerly():
-                return pullback(list(operands[len(inputs) + len(outputs) :])), refuse
+                with record.stop_recording():
+                    return pullback(list(operands[len(inputs) + len(outputs) :])), refuse
             return _callback(call.host_pullback(), inputs, operands), refuse
 
         def backward(*cotangents: Array) -> list[Array | None]:

@@ -1,12 +1,31 @@
 """jit, vmap, vjp and trace for functions of flat lists of tensors."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
 from polyarray.backend import Array, FlatFunction
 from polyarray_tf import xp
+
+_running: ContextVar[tuple[str, ...]] = ContextVar("polyarray_tf_transforms", default=())
+
+
+@contextlib.contextmanager
+def _inside(transform: str) -> Iterator[None]:
+    token = _running.set((*_running.get(), transform))
+    try:
+        yield
+    finally:
+        _running.reset(token)
+
+
+def is_differentiated(tensor: Array) -> bool:
+    """Tell whether an eager tensor depends on an argument of a running `vjp`."""
+    return "vjp" in _running.get() and bool(record.should_record_backprop([tensor]))
 
 
 def _tensors(arrays: list[Array]) -> list[Array]:
@@ -20,6 +39,8 @@ def trace(fn: FlatFunction, specs: list[Any]) -> FlatFunction:
     concrete = function.get_concrete_function(*specs)
 
     def run(arrays: list[Array]) -> list[Array]:
+        if "vmap" in _running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
+            return fn(_tensors(arrays))
         # The core has already matched the arguments, which is most of the cost of a public call.
         return list(concrete._call_flat(_tensors(arrays), concrete.captured_inputs))
 
@@ -42,7 +63,8 @@ def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
     mapped = {i: xp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
 
     def row(items: dict[int, Array]) -> list[Array]:
-        outputs = fn([items.get(i, array) for i, array in enumerate(arrays)])
+        with _inside("vmap"):
+            outputs = fn([items.get(i, array) for i, array in enumerate(arrays)])
         return [tf.identity(output) for output in outputs]  # Brings an eager one into the graph.
 
     converted = tf.autograph.experimental.do_not_convert(row)
@@ -57,7 +79,7 @@ def vjp(
     for i in wanted:
         arrays[i] = tf.identity(arrays[i])
     sources = [arrays[i] for i in wanted]
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape, _inside("vjp"):
         tape.watch(sources)
         outputs = fn(arrays)
 

@@ -1,5 +1,6 @@
 """Arrays, variables and devices in PyTorch."""
 
+import copy
 import functools
 import math
 from collections.abc import Sequence
@@ -11,9 +12,9 @@ import numpy as np
 import torch
 
 from polyarray import Backend, ConversionError
-from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
-from polyarray.backend._tracing import runs_at_trace_time
-from polyarray_torch import _foreign, _transforms
+from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
+from polyarray_torch import _autodiff, _foreign, _modes, _transforms
+from polyarray_torch._history import History
 from polyarray_torch._nest import TorchNest
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -28,9 +29,12 @@ _TO_NUMPY = {
 _FROM_NUMPY = {dtype: native for native, dtype in _TO_NUMPY.items()}
 
 
-@runs_at_trace_time  # torch.compile can't look a NumPy dtype up in a dict.
 def _native_dtype(dtype: DType) -> Any:
     return _FROM_NUMPY.get(dtype)
+
+
+# torch.compile can't look a NumPy dtype up in a dict. Its public mark for this is slow to import.
+vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 
 class TorchBackend(Backend):
@@ -40,9 +44,12 @@ class TorchBackend(Backend):
     strided = True
     variable_types = (torch.nn.Parameter,)
 
-    jit = staticmethod(_transforms.jit)
-    vmap = staticmethod(_transforms.vmap)
-    vjp = staticmethod(_transforms.vjp)
+    _options = Options()
+    _history = History(Options(history=False))
+
+    is_traced = staticmethod(_modes.is_traced)
+    modes = staticmethod(_modes.ambient)
+    vjp = staticmethod(_autodiff.vjp)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -56,7 +63,7 @@ class TorchBackend(Backend):
 
     def to_host(self, array: Array) -> tuple[HostArray, bool]:
         is_view = array.is_cpu and not (array.is_conj() or array.is_neg())
-        if type(array) not in _transforms.PLAIN and hasattr(array, "full_tensor"):
+        if type(array) not in _modes.PLAIN and hasattr(array, "full_tensor"):
             # A DTensor has no memory of its own. When replicated, its full tensor is a view.
             array, is_view = array.full_tensor().detach().clone(), False
         if array.is_meta:
@@ -75,7 +82,7 @@ class TorchBackend(Backend):
         return torch.from_numpy(host.view(np.uint64) if native is torch.uint64 else host)
 
     def to_dlpack(self, array: Array) -> Any:
-        plain = type(array) in _transforms.PLAIN and not (array.is_conj() or array.is_neg())
+        plain = type(array) in _modes.PLAIN and not (array.is_conj() or array.is_neg())
         if not (plain and array.is_cuda and array.is_contiguous()) or array.data_ptr() % 64:
             return None
         torch.cuda.current_stream(array.device).synchronize()
@@ -89,13 +96,18 @@ class TorchBackend(Backend):
         return [x if len(shape) == 1 else x.view(shape) for x, shape in zip(pieces, shapes)]
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
-        if _transforms.is_traced(array):
+        if _modes.is_traced(array):
             return array
+        if array.is_inference() or torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):  # Or it could be neither trained nor assigned later.
+                return torch.nn.Parameter(array.detach().clone(), requires_grad=trainable)
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
 
     def assign(self, variables: list[Array], values: list[Array]) -> None:
-        with torch.no_grad():
-            if set(map(type, variables)).issubset(_transforms.PLAIN):
+        # A model that was made in inference mode can be written only in that mode.
+        is_inference = any(map(torch.Tensor.is_inference, variables))
+        with torch.inference_mode() if is_inference else torch.no_grad():
+            if set(map(type, variables)).issubset(_modes.PLAIN):
                 torch._foreach_copy_(variables, values)
                 return
             for variable, value in zip(variables, values):
@@ -113,7 +125,7 @@ class TorchBackend(Backend):
         return {"cpu:0": torch.device("cpu"), **gpus, "meta:0": torch.device("meta")}
 
     def device(self, array: Array) -> Any:
-        return None if _transforms.is_traced(array) else array.device
+        return None if _modes.is_traced(array) else array.device
 
     def device_name(self, device: Any) -> str | None:
         if not isinstance(device, torch.device):
@@ -122,7 +134,7 @@ class TorchBackend(Backend):
 
     def on_one_device(self, arrays: list[Array]) -> bool:
         # A DTensor names this rank's device, though it holds only a part of the array there.
-        if type(arrays[0]) not in _transforms.PLAIN or _transforms.is_traced(arrays[0]):
+        if type(arrays[0]) not in _modes.PLAIN or _modes.is_traced(arrays[0]):
             return False
         devices = [array.device for array in arrays]
         return devices.count(devices[0]) == len(devices)
@@ -139,8 +151,20 @@ class TorchBackend(Backend):
             return [torch.empty(s.shape, dtype=_FROM_NUMPY[s.dtype], device="meta") for s in specs]
         return [_shared_scope().tensor(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs]
 
+    def with_options(self, options: Options) -> Backend:
+        own = copy.copy(self)
+        own._options, own._history = options, History(options)
+        return own
+
+    def jit(self, fn: FlatFunction) -> FlatFunction:
+        return _transforms.jit(fn, self._options.fuse is not False, self._history)
+
+    def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
+        return _transforms.vmap(fn, arrays, axes, self._history)
+
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
-        return _transforms.trace(fn, [(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs])
+        described = [(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs]
+        return _transforms.trace(fn, described, self._history)
 
 
 @functools.cache

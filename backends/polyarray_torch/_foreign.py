@@ -6,7 +6,7 @@ import torch
 
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction, ForeignCall
-from polyarray_torch._transforms import is_traced
+from polyarray_torch._modes import is_traced
 
 
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
@@ -48,9 +48,10 @@ class _Operation(torch.autograd.Function):  # type: ignore[misc]
 class _Forward(_Operation):
     @staticmethod
     def forward(state: _State, *arrays: Array) -> tuple[Array, ...]:
+        values = [array.detach() for array in arrays]
         if not state.differentiated:
-            return tuple(state.call.run(list(arrays)))
-        outputs, state.pullback = state.call.vjp(list(arrays))
+            return tuple(state.call.run(values))
+        outputs, state.pullback = state.call.vjp(values)
         return tuple(outputs)
 
     @staticmethod
@@ -68,7 +69,7 @@ class _Backward(_Operation):
     @staticmethod
     def forward(state: _State, *operands: Any) -> tuple[Array, ...]:
         assert state.pullback is not None
-        return tuple(state.pullback(list(operands[operands[-1] : -1])))
+        return tuple(state.pullback([x.detach() for x in operands[operands[-1] : -1]]))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Array, ...]) -> None:

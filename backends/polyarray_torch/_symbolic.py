@@ -1,12 +1,10 @@
-"""Makes tensors without data, with symbolic sizes, and records what a function does to them."""
+"""Makes tensors without data, with symbolic sizes."""
 
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 
 class SymbolicScope:
@@ -39,34 +37,3 @@ class SymbolicScope:
         if size is not None:
             self._named[size] = symbol
         return symbol
-
-
-class _Undo(TorchDispatchMode):  # type: ignore[misc]
-    """Notes the real tensors that are written, since fake mode does some arithmetic for real."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.saved: dict[int, tuple[Any, Any]] = {}
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        target = args[0] if args and op._schema.is_mutable else None
-        is_real = isinstance(target, torch.Tensor) and not isinstance(target, FakeTensor)
-        if is_real and id(target) not in self.saved:
-            with _disable_current_modes():
-                self.saved[id(target)] = target, torch.clone(target)
-        return op(*args, **(kwargs or {}))
-
-
-def record(fn: Any, examples: list[Any], mode: str) -> Any:
-    """Give the graph of a call, leaving such things as a batch norm's counter as they were."""
-    undo = _Undo()
-
-    def watched(*arrays: Any) -> Any:
-        with undo:
-            return fn(*arrays)
-
-    try:
-        return make_fx(watched, tracing_mode=mode, _allow_non_fake_inputs=True)(*examples)
-    finally:
-        for tensor, before in reversed(undo.saved.values()):
-            tensor.copy_(before)

@@ -1,5 +1,37 @@
-"""The interfaces that a backend implements, and everything that concerns a single array."""
+"""The interfaces that a backend implements, and everything that concerns a single array.
 
+`__all__` is public, and is all that a backend may use. The other names serve the layers above.
+"""
+
+from polyarray.backend._default import (
+    BackendLike as BackendLike,
+    common_backend as common_backend,
+    from_environment as from_environment,
+    get_backend as get_backend,
+    host_backend as host_backend,
+    set_backend as set_backend,
+    use_backend as use_backend,
+)
+from polyarray.backend._devices import (
+    device_of as device_of,
+    place_of as place_of,
+    resolve_device as resolve_device,
+)
+from polyarray.backend._dtypes import (
+    address as address,
+    aligned_empty as aligned_empty,
+    as_dtype as as_dtype,
+    category as category,
+    check_range as check_range,
+    dtype_info as dtype_info,
+    dtype_limits as dtype_limits,
+    dtype_of as dtype_of,
+    holds_exactly as holds_exactly,
+    is_inexact as is_inexact,
+    native_order as native_order,
+    private_copy as private_copy,
+    promote as promote,
+)
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -9,8 +41,39 @@ from polyarray.backend._interface import (
     ForeignCall,
     HostArray,
     Nest,
+    Options,
     Spec,
     Unflatten,
+    impure,
+)
+from polyarray.backend._move import (
+    adopt as adopt,
+    adopt_aligned as adopt_aligned,
+    as_native as as_native,
+    cast as cast,
+    host_values as host_values,
+    move as move,
+    numeric_owner as numeric_owner,
+    place_with as place_with,
+)
+from polyarray.backend._registry import (
+    active_backends as active_backends,
+    available_backends as available_backends,
+    first_to_claim as first_to_claim,
+    known_names as known_names,
+    load_backend as load_backend,
+    loaded as loaded,
+    owner as owner,
+    placeholder_owner as placeholder_owner,
+    register_backend as register_backend,
+    remember as remember,
+    share_class as share_class,
+    type_caches as type_caches,
+)
+from polyarray.backend._tracing import (
+    keep_unconverted as keep_unconverted,
+    runs_at_trace_time as runs_at_trace_time,
+    traced_as as traced_as,
 )
 
 __all__ = [
@@ -22,6 +85,8 @@ __all__ = [
     "ForeignCall",
     "HostArray",
     "Nest",
+    "Options",
     "Spec",
     "Unflatten",
+    "impure",
 ]

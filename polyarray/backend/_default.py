@@ -1,14 +1,16 @@
-"""Chooses the backend in which new arrays are made."""
+"""Chooses a backend: the one that some arrays share, or the one in which new arrays are made."""
 
 import contextlib
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from typing import Any
 
-from polyarray._errors import BackendError
+from polyarray._errors import BackendError, Path, format_path
 from polyarray.backend import _registry
-from polyarray.backend._interface import Backend
+from polyarray.backend._interface import HOST, Backend
+from polyarray.backend._registry import owner
 from polyarray.backend._tracing import runs_at_trace_time, traced_as
 
 BackendLike = str | Backend | None
@@ -28,7 +30,7 @@ def _resolve(name: str | None) -> str:
 
 
 def _traced_get_backend(name: BackendLike = None) -> Backend:
-    return name if isinstance(name, Backend) else getattr(_registry.shelf, _resolve(name))
+    return name if isinstance(name, Backend) else getattr(_registry.loaded, _resolve(name))
 
 
 @traced_as(_traced_get_backend)
@@ -43,7 +45,7 @@ def get_backend(name: BackendLike = None) -> Backend:
     """
     if name is not None:
         if isinstance(name, str):
-            return _registry.load(name)
+            return _registry.load_backend(name)
         if isinstance(name, Backend):
             return name
         raise BackendError(f"a backend is a name or a pa.Backend, found {type(name).__name__}")
@@ -52,15 +54,36 @@ def get_backend(name: BackendLike = None) -> Backend:
         return chosen
     named = from_environment()
     if not named:
-        return _registry.load(_registry.HOST)
+        return _registry.load_backend(HOST)
     try:
-        return _registry.load(named)
+        return _registry.load_backend(named)
     except BackendError as error:
         raise BackendError(f"POLYARRAY_BACKEND={named}: {error}") from error.__cause__
 
 
 def host_backend() -> Backend:
-    return get_backend(_registry.HOST)
+    return get_backend(HOST)
+
+
+def common_backend(leaves: Iterable[Any], path_of: Callable[[int], Path]) -> Backend | None:
+    """Give the backend of these leaves, to which NumPy defers, or `None` if none is an array."""
+    chosen, chosen_at, last = None, 0, None
+    for index, leaf in enumerate(leaves):
+        if type(leaf) is last:
+            continue
+        last = type(leaf)
+        backend = owner(last)
+        if backend is None or backend is chosen:
+            continue
+        if chosen is None or chosen.is_host:
+            chosen, chosen_at = backend, index
+        elif not backend.is_host:
+            first, second = format_path(path_of(chosen_at)), format_path(path_of(index))
+            raise BackendError(
+                f"arrays of two frameworks meet: {chosen.name} at {first} and {backend.name} at "
+                f"{second}; use pa.convert to pick one"
+            )
+    return chosen
 
 
 def set_backend(name: BackendLike) -> None:

@@ -34,9 +34,9 @@ def as_dtype(dtype: Any) -> DType:
     elif isinstance(dtype, (np.dtype, type)):
         found = _parse(dtype)
     else:
-        translations = (backend.numpy_dtype(dtype) for _, backend in _registry.active())
+        translations = (backend.numpy_dtype(dtype) for _, backend in _registry.active_backends())
         found = next((known for known in translations if known is not None), None)
-    if found is None or kind_of(found) is None:
+    if found is None or category(found) is None:
         raise ConversionError(
             f"{dtype!r} is not a numeric dtype; use one such as 'float32', 'int64' or 'bool'"
         )
@@ -56,7 +56,7 @@ def native_order(dtype: DType) -> DType:
 
 
 @functools.cache
-def _kind_of(dtype: DType) -> str | None:
+def _category(dtype: DType) -> str | None:
     if dtype.type.__module__ == _EXTENSION:
         # Their `kind` is mostly "V", as for a record.
         return "int" if "int" in dtype.name else "complex" if "complex" in dtype.name else "float"
@@ -64,16 +64,16 @@ def _kind_of(dtype: DType) -> str | None:
 
 
 @runs_at_trace_time
-def kind_of(dtype: DType) -> str | None:
+def category(dtype: DType) -> str | None:
     """Give "bool", "int", "float" or "complex", or `None` for strings, objects and the like."""
-    return _kind_of(dtype)
+    return _category(dtype)
 
 
 def is_inexact(dtype: DType | None) -> bool:
-    return dtype is not None and kind_of(dtype) in ("float", "complex")
+    return dtype is not None and category(dtype) in ("float", "complex")
 
 
-def info(dtype: DType) -> Any:
+def dtype_info(dtype: DType) -> Any:
     """Give the `finfo` or `iinfo` of a dtype, from the library that defines it."""
     library = sys.modules[dtype.type.__module__]
     return library.finfo(dtype) if is_inexact(dtype) else library.iinfo(dtype)
@@ -92,19 +92,19 @@ def dtype_of(array: Array, backend: Backend) -> DType:
 @runs_at_trace_time
 def holds_exactly(wide: DType, dtype: DType) -> bool:
     """Tell whether every value of `dtype` survives a round trip through `wide`."""
-    if wide == dtype or kind_of(dtype) == "bool":
+    if wide == dtype or category(dtype) == "bool":
         return True
     if not is_inexact(wide):
-        if kind_of(dtype) != "int" or kind_of(wide) != "int":
+        if category(dtype) != "int" or category(wide) != "int":
             return False
-        inner, outer = info(dtype), info(wide)
+        inner, outer = dtype_info(dtype), dtype_info(wide)
         return bool(outer.min <= inner.min and inner.max <= outer.max)
-    room = info(wide)
-    if kind_of(dtype) == "int":
+    room = dtype_info(wide)
+    if category(dtype) == "int":
         # NumPy calls int64 to float64 safe, though it rounds.
-        return bool(info(dtype).max <= 2 ** (room.nmant + 1))
-    needed = info(dtype)
-    return (kind_of(dtype) == "float" or kind_of(wide) == "complex") and bool(
+        return bool(dtype_info(dtype).max <= 2 ** (room.nmant + 1))
+    needed = dtype_info(dtype)
+    return (category(dtype) == "float" or category(wide) == "complex") and bool(
         needed.nmant <= room.nmant and room.minexp <= needed.minexp and needed.maxexp <= room.maxexp
     )
 
@@ -115,7 +115,7 @@ def promote(first: DType, second: DType) -> DType:
     try:
         return np.promote_types(first, second)
     except TypeError:
-        if kind_of(first) is None or kind_of(second) is None:
+        if category(first) is None or category(second) is None:
             raise
     # NumPy has no rule for some pairs with a type from ml_dtypes, such as bfloat16 and float16.
     return np.result_type(
@@ -139,7 +139,7 @@ def address(host: HostArray) -> int:
 
 def private_copy(host: HostArray, dtype: DType, fix: str = "") -> HostArray:
     """Copy into aligned memory in one pass, refusing a value that `dtype` has no room for."""
-    if dtype.hasobject or kind_of(dtype) is None:
+    if dtype.hasobject or category(dtype) is None:
         return host.copy()
     result = aligned_empty(host.shape, dtype)
     if host.dtype == dtype:
@@ -157,16 +157,16 @@ def private_copy(host: HostArray, dtype: DType, fix: str = "") -> HostArray:
     return result
 
 
-def limits(dtype: DType) -> tuple[int, int]:
+def dtype_limits(dtype: DType) -> tuple[int, int]:
     """Give the range of an integer or bool dtype."""
-    if kind_of(dtype) == "bool":
+    if category(dtype) == "bool":
         return 0, 1
-    return int(info(dtype).min), int(info(dtype).max)
+    return int(dtype_info(dtype).min), int(dtype_info(dtype).max)
 
 
 def check_range(low: float, high: float, dtype: DType, fix: str = "") -> None:
     """Refuse extremes that, once truncated, an integer or bool dtype has no room for."""
-    least, most = limits(dtype)
+    least, most = dtype_limits(dtype)
     for extreme in (low, high):
         if not least - 1 < extreme < most + 1:
             raise ConversionError(f"the value {extreme} doesn't fit in {dtype}{fix}")
@@ -175,10 +175,10 @@ def check_range(low: float, high: float, dtype: DType, fix: str = "") -> None:
 def check_cast(source: DType, target: DType) -> None:
     """Refuse a cast that would drop a fraction or an imaginary part, or that starts from text."""
     rank = {"bool": 0, "int": 0, "float": 1, "complex": 2}
-    kind = kind_of(source)
+    kind = category(source)
     if kind is None:
         raise ConversionError(f"expected numbers for {target}, found {source}")
-    if rank[kind] > rank[str(kind_of(target))]:
+    if rank[kind] > rank[str(category(target))]:
         part = "imaginary part" if kind == "complex" else "fraction"
         raise ConversionError(
             f"casting {source} to {target} would drop the {part}; cast it yourself if you mean to"

@@ -16,6 +16,19 @@ FlatFunction = Callable[[list[Array]], list[Array]]
 Flatten = Callable[[Any], tuple[Sequence[Any], Any]]
 Unflatten = Callable[[Any, Sequence[Any]], Any]
 
+HOST = "numpy"
+
+
+def impure(deed: str) -> BackendError:
+    """Give the error for a transformed function that has changed something.
+
+    >>> print(pa.backend.impure("wrote to an argument in place"))
+    a transformed function must be pure, but this one wrote to an argument in place; ...
+    """
+    return BackendError(
+        f"a transformed function must be pure, but this one {deed}; return the new value instead"
+    )
+
 
 class Spec(NamedTuple):
     """An array without its data. A size is an integer, a name, or `None` for any size."""
@@ -23,6 +36,17 @@ class Spec(NamedTuple):
     shape: tuple[Any, ...]
     dtype: DType
     name: str | None = None
+
+
+class Options(NamedTuple):
+    """What a user asked of one transformed function."""
+
+    fuse: bool | None = None
+    """Whether to use the framework's compiler. `None` leaves it to the backend."""
+    history: bool | None = None
+    """Whether the framework's own gradient history passes through a call."""
+    held: Callable[[], list[Array]] = list
+    """Lists the arrays of the Module that the function is a method of, if any."""
 
 
 class ForeignCall(Protocol):
@@ -52,6 +76,12 @@ class Nest(ABC):
 
     proxy_types: tuple[type, ...] = ()
     """Types in which the framework wraps plain containers. They count as what they wrap."""
+
+    mapper: str = ""
+    """How the full names start of the functions that map over several containers at once.
+
+    When one of those compares two Modules, the order of their dicts' keys is ignored.
+    """
 
     def unwrap(self, proxy: Any) -> Any:
         """Give the plain container behind an instance of one of `proxy_types`."""
@@ -102,6 +132,11 @@ class Backend(ABC):
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
 
+    @property
+    def is_host(self) -> bool:
+        """Whether this is the backend of host memory, which defers to any other."""
+        return self.name == HOST
+
     # Arrays
 
     @abstractmethod
@@ -111,6 +146,10 @@ class Backend(ABC):
     def shape(self, array: Array) -> tuple[Any, ...] | None:
         """Give the shape, or `None` for an unknown rank. An unknown size is any non-integer."""
         return tuple(array.shape)
+
+    def is_traced(self, array: Array) -> bool:
+        """Tell whether an array stands for values that a transform keeps to itself."""
+        return self.device(array) is None
 
     @abstractmethod
     def numpy_dtype(self, native: Any) -> DType | None:
@@ -221,6 +260,14 @@ class Backend(ABC):
         return None
 
     # Transforms. A function takes a list of arrays and returns a list of arrays.
+
+    def with_options(self, options: Options) -> "Backend":
+        """Give the backend whose `jit`, `vmap` and `trace` serve one transformed function."""
+        return self
+
+    def modes(self) -> Hashable:
+        """Give the ambient settings that a trace depends on. Each value gets its own traces."""
+        return None
 
     def jit(self, fn: FlatFunction) -> FlatFunction:
         """Compile `fn`. The result is only ever called with one set of shapes and dtypes."""

@@ -9,14 +9,14 @@ from polyarray.backend import _dtypes
 from polyarray.backend._default import host_backend
 from polyarray.backend._devices import place_of
 from polyarray.backend._interface import Array, Backend, DType, HostArray
-from polyarray.backend._registry import HOST, owner
+from polyarray.backend._registry import owner
 from polyarray.backend._tracing import traced_as
 
 
 def numeric_owner(leaf: Any) -> Backend | None:
     """Give the backend of a leaf that is an array, except for NumPy's strings and objects."""
     backend = owner(type(leaf))
-    if backend is not None and backend.name == HOST and _is_text_or_objects(leaf):
+    if backend is not None and backend.is_host and _is_text_or_objects(leaf):
         return None
     return backend
 
@@ -88,7 +88,7 @@ def _move_on_device(array: Array, source: Backend, target: Backend, copy: bool |
 
 
 def _move_through_host(array: Array, source: Backend, target: Backend, copy: bool | None) -> Array:
-    host, is_view = read(array, source)
+    host, is_view = _read(array, source)
     dtype = _stored_dtype(host.dtype, target)
     obstacle = _obstacle(host, dtype, target)
     if copy is False and host.size:
@@ -105,9 +105,9 @@ def _move_through_host(array: Array, source: Backend, target: Backend, copy: boo
     return target.from_host(host)
 
 
-def read(array: Array, source: Backend) -> tuple[HostArray, bool]:
+def _read(array: Array, source: Backend) -> tuple[HostArray, bool]:
     """Give the values in host memory and whether they are a view, which callers must not write."""
-    if source.device(array) is None:
+    if source.is_traced(array):
         raise ConversionError(
             f"a traced {source.name} array has no values to convert; convert it outside the "
             "traced function, or call the other framework through pa.bridge"
@@ -133,7 +133,7 @@ def host_values(value: Any) -> HostArray:
         except (ValueError, TypeError, RuntimeError) as error:
             raise ConversionError(f"expected an array of numbers: {error}") from None
     _dtypes.dtype_of(value, source)
-    return read(value, source)[0]
+    return _read(value, source)[0]
 
 
 @traced_as(_traced_move)
@@ -161,7 +161,7 @@ def as_native(array: Array, backend: Backend, name: str | None, trainable: bool)
     return backend.variable(array, trainable and can_train, name)
 
 
-def beside(array: Array, backend: Backend, other: Array) -> Array:
+def place_with(array: Array, backend: Backend, other: Array) -> Array:
     """Put one of the backend's arrays where another is, unless it is there or either is traced.
 
     A move commits an array to its device, and a committed one can't meet a sharded one.
@@ -185,14 +185,14 @@ def cast(
         return move(value, target, device, copy)
     _dtypes.check_cast(found, dtype)
     stored = _stored_dtype(dtype, target)
-    if source is not target or source.name == HOST:
+    if source is not target or source.is_host:
         host = _dtypes.private_copy(host_values(value), stored, _narrowing_fix(dtype, target))
         place = place_of(value, source)
         if device is None and isinstance(place, str) and not place.startswith("cpu"):
             device = target.devices().get(place)
         return adopt(host, target, device)
     if not _dtypes.holds_exactly(stored, found):
-        if source.device(value) is not None:
+        if not source.is_traced(value):
             _dtypes.private_copy(host_values(value), stored)  # Only for its check of the range.
         elif not _dtypes.is_inexact(stored):
             raise ConversionError(
@@ -205,7 +205,7 @@ def _from_python(value: Any, dtype: DType) -> HostArray:
     if type(value) is int and not -(2**63) <= value < 2**64 and _dtypes.is_inexact(dtype):
         value = float(value)
     host = host_values(value)
-    if _dtypes.kind_of(host.dtype) is None:
+    if _dtypes.category(host.dtype) is None:
         what = "an integer beyond 64 bits" if type(value) is int else type(value).__name__
         raise ConversionError(f"expected numbers for {dtype}, found {what}")
     return host if host.size else host.astype(dtype)
@@ -226,7 +226,7 @@ def _narrowing_fix(dtype: DType, target: Backend) -> str:
 
 def _obstacle(host: HostArray, dtype: DType, target: Backend) -> str | None:
     """Say why `target` can't take this memory as it is. Some frameworks abort rather than say."""
-    if target.name == HOST:
+    if target.is_host:
         return None
     if host.dtype != dtype:
         return f"{target.name} stores {host.dtype} as {dtype}"

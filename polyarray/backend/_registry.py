@@ -4,8 +4,9 @@ import functools
 import importlib.util
 import sys
 import threading
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+import weakref
+from collections.abc import Callable, MutableMapping
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from polyarray._errors import BackendError
 from polyarray.backend._interface import Backend, Flatten, Unflatten
@@ -14,26 +15,32 @@ from polyarray.backend._tracing import runs_at_trace_time, traced_as
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
-HOST = "numpy"
-"""The backend of host memory, which defers to any other."""
-
 _ALIASES = {"tf": "tensorflow", "pytorch": "torch"}
 
 
-class _Shelf:
+class _Loaded:
     """Holds backends as attributes: torch.compile misses a key that a dict gains mid-trace."""
 
 
-shelf = _Shelf()
-_loaded: dict[str, Backend] = vars(shelf)
+loaded = _Loaded()
+_loaded: dict[str, Backend] = vars(loaded)
 _failures: dict[str, Exception] = {}
 _registered: set[str] = set()
-_shared: dict[type, tuple[Flatten, Unflatten]] = {}
+_shared: MutableMapping[type, tuple[Flatten, Unflatten]] = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
 
-owners: dict[type, Backend | None] = {}
-type_caches: list[dict[type, Any]] = [owners]
+_owners: dict[int, Backend | None] = {}
+type_caches: list[dict[Any, Any]] = [_owners]
 """Every cache of what a type is. They are emptied when a registration may change the answer."""
+
+_Fact = TypeVar("_Fact")
+
+
+def remember(cache: dict[int, _Fact], subject: object, fact: _Fact) -> _Fact:
+    """Note a fact under the `id` of a class or a function, without keeping that alive."""
+    weakref.finalize(subject, cache.pop, id(subject), None)
+    cache[id(subject)] = fact
+    return fact
 
 
 @functools.cache
@@ -92,7 +99,7 @@ def _spelling(name: str) -> str:
     return next((known for known in known_names() if known.lower() == folded), folded)
 
 
-def load(name: str) -> Backend:
+def load_backend(name: str) -> Backend:
     """Give the backend of this name, loading it on first need."""
     if name in _loaded and name not in _failures:
         return _loaded[name]
@@ -136,7 +143,7 @@ def _admit(name: str, backend: Backend) -> None:
         _loaded[name] = backend
 
 
-def active() -> list[tuple[str, Backend]]:
+def active_backends() -> list[tuple[str, Backend]]:
     """Give the working backends whose framework has been imported."""
     for name in entry_points():
         if name not in _loaded and name not in _failures and sys.modules.get(name) is not None:
@@ -144,14 +151,21 @@ def active() -> list[tuple[str, Backend]]:
     return [(name, backend) for name, backend in list(_loaded.items()) if name not in _failures]
 
 
-def first_to_claim(test: Callable[[Backend], object]) -> str | None:
-    """Name the first active backend that passes `test`, setting aside any that raises."""
-    for name, backend in active():
+class _Plain:
+    """A class that no backend has a reason to fail on."""
+
+
+def first_to_claim(cls: type, test: Callable[[Backend, type], object]) -> str | None:
+    """Name the first active backend that claims a class."""
+    for name, backend in active_backends():
         try:
-            if test(backend):
+            if test(backend, cls):
                 return name
-        except Exception as error:
-            _failures[name] = error
+        except Exception:  # The fault is the class's, unless the backend fails on any class.
+            try:
+                test(backend, _Plain)
+            except Exception as error:
+                _failures[name] = error
     return None
 
 
@@ -168,34 +182,36 @@ def share_class(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
 
 @runs_at_trace_time
 def _owner_name(cls: type) -> str | None:
-    name = first_to_claim(lambda backend: backend.is_array_type(cls))
+    name = first_to_claim(cls, lambda backend, cls: backend.is_array_type(cls))
     if name is None and (package := str(cls.__module__).partition(".")[0]) in _failures:
-        load(package)  # Raises: passing its arrays through as plain objects would hide the fault.
+        load_backend(
+            package
+        )  # Raises: passing its arrays through as plain objects would hide the fault.
     return name
 
 
 def _traced_owner(cls: type) -> Backend | None:
     name = _owner_name(cls)
-    return None if name is None else getattr(shelf, name)
+    return None if name is None else getattr(loaded, name)
 
 
 @traced_as(_traced_owner)
 def owner(cls: type) -> Backend | None:
     """Give the backend whose arrays have this type."""
     try:
-        return owners[cls]
+        return _owners[id(cls)]
     except KeyError:
-        return owners.setdefault(cls, _traced_owner(cls))
+        return remember(_owners, cls, _traced_owner(cls))
 
 
 def placeholder_owner(cls: type) -> Backend | None:
     """Give the backend whose arrays or placeholders have this type."""
     backend = owner(cls)
     if backend is None and (name := _placeholder_owner_name(cls)) is not None:
-        backend = getattr(shelf, name)
+        backend = getattr(loaded, name)
     return backend
 
 
 @runs_at_trace_time
 def _placeholder_owner_name(cls: type) -> str | None:
-    return first_to_claim(lambda backend: issubclass(cls, backend.placeholder_types))
+    return first_to_claim(cls, lambda backend, cls: issubclass(cls, backend.placeholder_types))

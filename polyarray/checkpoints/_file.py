@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from polyarray._errors import CheckpointError
-from polyarray.backend import DType, HostArray, _dtypes
+from polyarray.backend import DType, HostArray, aligned_empty, as_dtype
 
 VERSION = 1
 _VERSION_KEY = "polyarray.version"
@@ -96,11 +96,11 @@ class Reader:
         code = self._entries[name]["dtype"]
         if code not in DTYPES:
             raise CheckpointError(f"the tensor {name!r} has dtype {code}, which NumPy can't hold")
-        return _dtypes.as_dtype(DTYPES[code])
+        return as_dtype(DTYPES[code])
 
     def read(self, name: str) -> HostArray:
         try:
-            array = _dtypes.aligned_empty(self.shape(name), self.dtype(name))
+            array = aligned_empty(self.shape(name), self.dtype(name))
         except (ValueError, OverflowError) as error:
             raise CheckpointError(f"the tensor {name!r} can't be read: {error}") from error
         self._stream.seek(self._start + self._entries[name]["data_offsets"][0])

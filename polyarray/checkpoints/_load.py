@@ -11,22 +11,26 @@ from polyarray._errors import (
     format_problems,
     located,
 )
-from polyarray.backend import Array, Backend
-from polyarray.backend._default import BackendLike, get_backend
-from polyarray.backend._devices import resolve_device
-from polyarray.backend._dtypes import dtype_of
-from polyarray.backend._move import adopt, as_native, beside, cast
-from polyarray.backend._registry import HOST, owner
+from polyarray._tree import python_engine, ties
+from polyarray.backend import (
+    Array,
+    Backend,
+    BackendLike,
+    adopt,
+    as_native,
+    cast,
+    dtype_of,
+    get_backend,
+    owner,
+    place_with,
+    resolve_device,
+)
 from polyarray.checkpoints import _file
 from polyarray.checkpoints._classes import ClassFinder, NeedsLike
 from polyarray.checkpoints._format import tensor_name
 from polyarray.checkpoints._read import Description, Entry, distrusting
-from polyarray.nest import _kinds, _python
-from polyarray.nest._arrays import backend_among
-from polyarray.nest._engine import engine
-from polyarray.nest._models import Model, find_models
-from polyarray.nest._structure import paths, places
-from polyarray.schema._check import inspect, shape_fits
+from polyarray.schema import inspect, shape_fits
+from polyarray.state import Inventory
 
 
 def load(path: Any, *, like: Any = None, backend: BackendLike = None, device: Any = None) -> Any:
@@ -83,7 +87,7 @@ class _Loader:
 
     def _array(self, entry: Entry, path: Path, backend: Backend, device: Any) -> Array:
         host = self._reader.read(entry["tensor"])
-        if entry.get("scalar") and backend.name == HOST:
+        if entry.get("scalar") and backend.is_host:
             return host[()]
         try:
             return adopt(host, backend, device)
@@ -101,29 +105,25 @@ class _Loader:
         for index, (path, entry) in enumerate(self._contents.leaves):
             if "tensor" in entry:
                 leaves[index] = self._array(entry, path, backend, device)
-                if facts := entry.get("variable"):
+                if settings := entry.get("variable"):
                     leaves[index] = as_native(
-                        leaves[index], backend, facts["name"], facts["trainable"]
+                        leaves[index], backend, settings["name"], settings["trainable"]
                     )
         with distrusting():
-            return _python.unflatten(node, leaves)  # The accelerator trusts its structures.
+            return python_engine().unflatten(node, leaves)
 
     def load_like(self, like: Any, backend: BackendLike, device: Any) -> Any:
-        leaves, node, variables, objects = engine().survey(like)
-        models = find_models(leaves, node, objects)
-        target = backend_among(leaves, node, models) if backend is None else get_backend(backend)
+        inventory = Inventory(like)
+        target = (inventory.backend() if backend is None else None) or get_backend(backend)
         place = resolve_device(device, target)
-        own_paths = paths(node)
-        wanted = dict(zip(own_paths, leaves))
-        ties = {path: own_paths[at[3]] for path, at in places(node) if at and at[0] == _kinds.TIE}
-        for model in models:
+        for model in inventory.models:
             if model.backend is not target:
                 text = f"a {model.backend.name} model can't be loaded into {target.name}"
                 raise located(CheckpointError(text), model.path)
-            wanted.update({(*model.path, name): native for name, native, _ in model.variables})
-        saved = self._matched(wanted, ties)
-        holders = {index: variable for variable, index in variables.items()}
-        in_models = {id(native) for model in models for _, native, _ in model.variables}
+        leaves, own_paths, holders = inventory.leaves, inventory.paths(), inventory.holders()
+        natives = {path: variable.value for path, variable in inventory.in_models().items()}
+        saved = self._matched({**dict(zip(own_paths, leaves)), **natives}, ties(inventory.node))
+        in_models = set(map(id, natives.values()))
         for index, (path, old) in enumerate(zip(own_paths, leaves)):
             if path not in saved or id(old) in in_models:
                 continue
@@ -132,11 +132,11 @@ class _Loader:
                 continue
             new = self._array(saved[path], path, target, place)
             if place is None and owner(type(old)) is target and _has_values(old, target):
-                new = beside(new, target, old)
+                new = place_with(new, target, old)
             holder = holders.get(index)
             leaves[index] = as_native(new, target, holder.name, holder.trainable) if holder else new
-        result = engine().unflatten(node, leaves)
-        self._write_models(models, saved, target)
+        result = inventory.rebuild(leaves)
+        self._write_models(natives, saved, target)
         return result
 
     def _value_or(self, old: Any, entry: Entry, path: Path) -> Any:
@@ -146,16 +146,16 @@ class _Loader:
         except NeedsLike:
             return old
 
-    def _matched(self, wanted: dict[Path, Any], ties: dict[Path, Path]) -> dict[Path, Entry]:
+    def _matched(self, wanted: dict[Path, Any], tied: dict[Path, Path]) -> dict[Path, Entry]:
         """Give the file's entry for each path of `like`, or list every difference."""
         saved = dict(self._contents.by_path)
         if self._is_plain:
-            by_name = {tensor_name(path): path for path in [*ties, *wanted]}
+            by_name = {tensor_name(path): path for path in [*tied, *wanted]}
             saved = {by_name.get(path[0], path): entry for path, entry in saved.items()}
         problems = [
             Problem(path, "in the file, but not in like")
             for path in saved
-            if path not in wanted and path not in ties
+            if path not in wanted and path not in tied
         ]
         for path, leaf in wanted.items():
             found = inspect(leaf)
@@ -176,7 +176,7 @@ class _Loader:
                 and (found.shape or not isinstance(saved[path]["value"], int | float))
             ):
                 problems.append(Problem(path, "the file has no array here, but like has one"))
-        for path, first in ties.items():
+        for path, first in tied.items():
             if path not in saved and not self._is_plain:
                 problems.append(Problem(path, "missing from the file"))
             elif path in saved and first in saved and saved[path] is not saved[first]:
@@ -187,22 +187,19 @@ class _Loader:
         return saved
 
     def _write_models(
-        self, models: list[Model], saved: dict[Path, Entry], backend: Backend
+        self, natives: dict[Path, Array], saved: dict[Path, Entry], backend: Backend
     ) -> None:
         """Update native models in place, once nothing else can fail."""
-        natives, values = [], []
-        for model in models:
-            for name, native, _ in model.variables:
-                path = (*model.path, name)
-                try:
-                    host = self._reader.read(saved[path]["tensor"])
-                    array = cast(host, dtype_of(native, backend), backend)
-                except ConversionError as error:
-                    raise located(error, path) from None
-                natives.append(native)
-                values.append(beside(array, backend, native))
+        values = []
+        for path, native in natives.items():
+            try:
+                host = self._reader.read(saved[path]["tensor"])
+                array = cast(host, dtype_of(native, backend), backend)
+            except ConversionError as error:
+                raise located(error, path) from None
+            values.append(place_with(array, backend, native))
         if natives:
-            backend.assign(natives, values)
+            backend.assign(list(natives.values()), values)
 
 
 def _has_values(array: Array, backend: Backend) -> bool:

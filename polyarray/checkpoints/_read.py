@@ -3,17 +3,27 @@
 import contextlib
 import dataclasses
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from polyarray._errors import CheckpointError, Path, located
+from polyarray._tree import (
+    CONTAINER_KINDS,
+    MAX_DEPTH,
+    Constant,
+    Container,
+    Leaf,
+    Method,
+    Node,
+    Tie,
+    container_kind,
+    node_of,
+    python_engine,
+)
 from polyarray.checkpoints import _values
 from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
 from polyarray.checkpoints._file import corrupt
-from polyarray.checkpoints._format import BUILT_IN, KIND_NAMES
-from polyarray.nest import _kinds, _nodes, _python
-from polyarray.nest._nodes import Node
-from polyarray.nest._static import Static
+from polyarray.checkpoints._format import BUILT_IN
 from polyarray.schema import NestSchema
 
 Entry = dict[str, Any]
@@ -72,8 +82,8 @@ class Description:
                 raise corrupt("a tie points at no Variable")
             found.by_path[path] = found.leaves[index][1]
         elif "static" not in entry and "method" not in entry:
-            if len(path) == _nodes.MAX_DEPTH:
-                raise corrupt(f"it is nested more than {_nodes.MAX_DEPTH} levels deep")
+            if len(path) == MAX_DEPTH:
+                raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
             for key, child in zip(self._keys(entry, path), entry["children"]):
                 self._list(child, (*path, key), found)
 
@@ -95,7 +105,7 @@ class Description:
     def _nest_schema(self, root: Entry) -> NestSchema:
         inner = Description(root, self._classes)
         leaves = [self.value(entry["value"], ()) for _, entry in inner.contents([]).leaves]
-        return NestSchema(_python.unflatten(inner.node(), leaves))
+        return NestSchema(python_engine().unflatten(inner.node(), leaves))
 
     def node(self) -> Node:
         """Give the structure, once `contents` has passed. This needs the classes."""
@@ -104,70 +114,73 @@ class Description:
     def _node(self, entry: Entry, path: Path, module: type | None) -> Node:
         if "tensor" in entry or "value" in entry:
             if "variable" not in entry:
-                return None
+                return node_of(Leaf())
             name, trainable = entry["variable"]["name"], entry["variable"]["trainable"]
             if not (isinstance(name, str | None) and isinstance(trainable, bool)):
                 raise corrupt("a Variable is malformed")
-            return _kinds.VARIABLE, _kinds.family(_kinds.VARIABLE), (), (name, trainable), (None,)
+            return node_of(Leaf((name, trainable)))
         if "tie" in entry:
-            return _kinds.TIE, _kinds.family(_kinds.VARIABLE), (), entry["tie"], ()
+            return node_of(Tie(entry["tie"]))
         if "static" in entry:
-            return _nodes.static_node(self.value(entry["static"], path), None)
+            return node_of(Constant(self.value(entry["static"], path)))
         if "method" in entry:
             function = getattr(module, entry["method"], None)
             if not isinstance(function, types.FunctionType):
                 raise located(needs_like(f"there is no method {entry['method']!r};"), path)
-            return _kinds.METHOD, types.MethodType, (), function, ()
-        kind, cls = self._class(entry, path)
-        keys = self._keys(entry, path)
+            return node_of(Method(function))
+        kind, cls, keys = entry["kind"], self._class(entry, path), self._keys(entry, path)
         self._check_fields(kind, cls, keys, path)
-        if kind in (_kinds.MODULE, _kinds.OBJECT):
-            module = cls
+        module = cls if kind in ("module", "object") else module
         children = []
         for key, child in zip(keys, entry["children"]):
             children.append(self._node(child, (*path, key), module))
-        own_keys = keys if "keys" in entry and kind != _kinds.NAMEDTUPLE else ()
-        return kind, cls, own_keys, self._aux(entry, kind, cls, path), tuple(children)
+        data = None
+        if kind in ("mapping", "registered", "foreign"):
+            # A framework may call what it finds in its data, so the file names no class there.
+            data = self.value(entry["aux"], path, with_classes=kind != "foreign")
+        attributes = {name: self.value(x, path) for name, x in entry.get("attributes", {}).items()}
+        _check_names(attributes)
+        own_keys = keys if "keys" in entry else None
+        return node_of(
+            Container(kind, cls, tuple(children), own_keys, _order(entry), data, attributes)
+        )
 
-    def _class(self, entry: Entry, path: Path) -> tuple[int, Any]:
-        if entry["kind"] not in KIND_NAMES.values():
+    def _class(self, entry: Entry, path: Path) -> Any:
+        if entry["kind"] not in CONTAINER_KINDS:
             raise corrupt(f"there is no kind of container {entry['kind']!r}")
         try:
             cls = BUILT_IN.get(entry["kind"]) or self._classes.find(entry["class"])
         except NeedsLike as error:
             raise located(error, path) from None
-        kind = _kinds.kind_of(cls)
-        if KIND_NAMES.get(kind) != entry["kind"]:
+        if container_kind(cls) != entry["kind"]:
             text = f"{entry['class']} was saved as a {entry['kind']} container, and is not one now;"
             raise located(needs_like(text), path)
-        return kind, cls
+        return cls
 
-    def _check_fields(self, kind: int, cls: Any, keys: tuple[Any, ...], path: Path) -> None:
-        if kind == _kinds.NAMEDTUPLE:
+    def _check_fields(self, kind: str, cls: Any, keys: tuple[Any, ...], path: Path) -> None:
+        if kind == "namedtuple":
             fits = keys == cls._fields
-        elif kind == _kinds.DATACLASS:
+        elif kind == "dataclass":
             fits = all(field.name in keys for field in dataclasses.fields(cls) if field.init)
         else:
             fits = True
         if not fits:
             text = f"{cls.__qualname__} has other fields than the saved {', '.join(map(str, keys))}"
             raise located(CheckpointError(text), path)
-        names_attributes = kind in (_kinds.DATACLASS, _kinds.MODULE, _kinds.OBJECT)
-        if names_attributes and not all(type(key) is str and key != "__class__" for key in keys):
-            raise corrupt("an attribute's name is malformed")
+        if kind in ("dataclass", "module", "object"):
+            _check_names(keys)
 
-    def _aux(self, entry: Entry, kind: int, cls: type, path: Path) -> Any:
-        order = None
-        if kind in (_kinds.DICT, _kinds.MAPPING) or (kind == _kinds.FOREIGN and "order" in entry):
-            order = tuple(entry["order"])
-            if sorted(order) != list(range(len(entry["children"]))):
-                raise corrupt("a mapping's order is malformed")
-        if kind == _kinds.MAPPING:
-            return order, self.value(entry["aux"], path)
-        if kind == _kinds.REGISTERED:
-            return Static(self.value(entry["aux"], path))
-        if kind == _kinds.FOREIGN:
-            # A framework may call what it finds in this data, so the file names no class here.
-            aux = self.value(entry["aux"], path, with_classes=False)
-            return order, Static(aux), _kinds.framework_of(cls)
-        return order
+
+def _check_names(names: Iterable[Any]) -> None:
+    if not all(type(name) is str and name != "__class__" for name in names):
+        raise corrupt("an attribute's name is malformed")
+
+
+def _order(entry: Entry) -> tuple[int, ...] | None:
+    kind = entry["kind"]
+    if kind not in ("dict", "mapping") and not (kind == "foreign" and "order" in entry):
+        return None
+    order = tuple(entry["order"])
+    if sorted(order) != list(range(len(entry["children"]))):
+        raise corrupt("a mapping's order is malformed")
+    return order

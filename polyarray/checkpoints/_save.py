@@ -14,17 +14,13 @@ from polyarray._errors import (
     format_path,
     located,
 )
-from polyarray.backend import Array, HostArray, _dtypes
-from polyarray.backend._move import host_values
-from polyarray.backend._registry import owner
+from polyarray._tree import Constant, Container, Leaf, Method, Node, Tie, container_of, part_of
+from polyarray.backend import Array, HostArray, host_values, native_order, owner, private_copy
 from polyarray.checkpoints import _file, _values
 from polyarray.checkpoints._classes import class_name
-from polyarray.checkpoints._format import BUILT_IN, KIND_NAMES, tensor_name
-from polyarray.nest import _kinds, _nodes
-from polyarray.nest._engine import engine
-from polyarray.nest._models import Model, find_models
-from polyarray.nest._nodes import Node
+from polyarray.checkpoints._format import BUILT_IN, tensor_name
 from polyarray.schema import NestSchema
+from polyarray.state import Inventory, Model
 
 
 def save(path: Any, tree: Any) -> None:
@@ -36,9 +32,9 @@ def save(path: Any, tree: Any) -> None:
     """
     file = _file.as_path(path)
     try:
-        leaves, node, _, objects = engine().survey(tree)
-        writer = _Writer(leaves, find_models(leaves, node, objects))
-        description = writer.describe(node, ())
+        inventory = Inventory(tree)
+        writer = _Writer(inventory.leaves, inventory.models)
+        description = writer.describe(inventory.node, ())
         if writer.left_out:
             found = ", ".join(writer.left_out[:5])
             warnings.warn(f"{file} will lack {found}; loading takes it from like=", stacklevel=2)
@@ -56,6 +52,10 @@ def _encode(value: Any) -> Any:
     return _values.encode(value, nest_schema)
 
 
+def _has_marker(encoded: Any) -> bool:
+    return isinstance(encoded, dict) and '{"marker":' in json.dumps(encoded)
+
+
 class _Writer:
     def __init__(self, leaves: list[Any], models: list[Model]) -> None:
         self.tensors: dict[str, HostArray] = {}
@@ -66,40 +66,45 @@ class _Writer:
         self._native_names: dict[int, str] = {}
 
     def describe(self, node: Node, path: Path) -> dict[str, Any]:
-        if node is None:
-            leaf = next(self._leaves)
-            if owner(type(leaf)) is None:
-                return self._other_leaf(leaf, path)
-            scalar = {"scalar": True} if isinstance(leaf, np.generic) else {}
-            return {"tensor": self._store(leaf, path), **scalar}
-        kind, cls, _, aux, nodes = node
-        if kind == _kinds.VARIABLE:
-            return {**self.describe(None, path), "variable": {"name": aux[0], "trainable": aux[1]}}
-        if kind == _kinds.TIE:
-            return {"tie": aux}
-        if kind == _kinds.METHOD:
-            return {"method": getattr(aux, "__name__", "")}
-        if kind == _kinds.STATIC:
-            value = _nodes.static_value(node)
-            return {"static": _encode(value), **self._model(value, path)}
-        entry: dict[str, Any] = {"kind": KIND_NAMES[kind]}
-        if entry["kind"] not in BUILT_IN:
-            entry["class"] = class_name(cls)
-        keys = _nodes.keys_of(node)
-        if node[2] or kind == _kinds.NAMEDTUPLE:
-            entry["keys"] = [self._key(key, path) for key in keys]
-        if _nodes.is_mapping(node):
-            entry["order"] = _nodes.key_order(node)
-        if kind == _kinds.MAPPING:
-            entry["aux"] = _encode(aux[1])
-        elif kind == _kinds.REGISTERED:
-            entry["aux"] = _encode(aux.value)
-        elif kind == _kinds.FOREIGN:
-            entry["aux"] = _encode(aux[1].value)
+        match part_of(node):
+            case Leaf(None):
+                return self._leaf(path)
+            case Leaf((name, trainable)):
+                return {**self._leaf(path), "variable": {"name": name, "trainable": trainable}}
+            case Tie(index):
+                return {"tie": index}
+            case Method(function):
+                return {"method": getattr(function, "__name__", "")}
+            case Constant(value):
+                return {"static": _encode(value), **self._model(value, path)}
+        return self._container(container_of(node), path)
+
+    def _container(self, part: Container, path: Path) -> dict[str, Any]:
+        entry: dict[str, Any] = {"kind": part.kind}
+        if part.kind not in BUILT_IN:
+            entry["class"] = class_name(part.cls)
+        if part.keys is not None:
+            entry["keys"] = [self._key(key, path) for key in part.keys]
+        if part.order is not None:
+            entry["order"] = part.order
+        if part.kind in ("mapping", "registered", "foreign"):
+            entry["aux"] = _encode(part.data)
+        for name, value in (part.attributes or {}).items():
+            if _has_marker(encoded := _encode(value)):
+                self.left_out.append(f"the attribute {name!r} of {format_path(path)}")
+            else:
+                entry.setdefault("attributes", {})[name] = encoded
         entry["children"] = []
-        for key, child in zip(keys, nodes):
+        for key, child in zip(part.steps, part.children):
             entry["children"].append(self.describe(child, (*path, key)))
         return entry
+
+    def _leaf(self, path: Path) -> dict[str, Any]:
+        leaf = next(self._leaves)
+        if owner(type(leaf)) is None:
+            return self._other_leaf(leaf, path)
+        scalar = {"scalar": True} if isinstance(leaf, np.generic) else {}
+        return {"tensor": self._store(leaf, path), **scalar}
 
     def _other_leaf(self, leaf: Any, path: Path) -> dict[str, Any]:
         value, model = _encode(leaf), self._model(leaf, path)
@@ -109,7 +114,7 @@ class _Writer:
 
     def _key(self, key: Any, path: Path) -> Any:
         encoded = _encode(key)
-        if isinstance(encoded, dict) and '{"marker":' in json.dumps(encoded):
+        if _has_marker(encoded):
             raise located(CheckpointError(f"the key {key!r} can't be written as JSON"), path)
         return encoded
 
@@ -117,7 +122,8 @@ class _Writer:
         if id(value) not in self._models:
             return {}
         names = {}
-        for name, native, _ in self._models[id(value)].variables:
+        for variable in self._models[id(value)].variables:
+            name, native = variable.name, variable.value
             if id(native) not in self._native_names:
                 self._native_names[id(native)] = self._store(native, (*path, name))
             names[name] = self._native_names[id(native)]
@@ -132,7 +138,7 @@ class _Writer:
             raise located(CheckpointError(f"safetensors has no dtype {host.dtype}"), path)
         if not (host.flags.c_contiguous and host.dtype.isnative):
             # safetensors writes the bytes as they lie, whatever the strides.
-            host = _dtypes.private_copy(host, _dtypes.native_order(host.dtype))
+            host = private_copy(host, native_order(host.dtype))
         name = tensor_name(path)
         while name in self.tensors or name == "__metadata__":
             name += f"#{len(self.tensors)}"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polyarray.backend import _dtypes
+from polyarray.backend import as_dtype, category, native_order
 from polyarray.checkpoints._classes import ClassFinder, class_name, needs_like
 from polyarray.checkpoints._file import corrupt
 from polyarray.schema import VariableSchema
@@ -51,10 +51,10 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
         return {"enum": each(class_name(cls), value.value)}
     if isinstance(value, type):
         return {"class": class_name(value)}
-    if isinstance(value, np.dtype) and _dtypes.kind_of(value):
+    if isinstance(value, np.dtype) and category(value):
         return {"dtype": value.name}
-    if (cls is np.ndarray or isinstance(value, np.generic)) and _dtypes.kind_of(value.dtype):
-        data = value.astype(_dtypes.native_order(value.dtype)).tobytes().hex()
+    if (cls is np.ndarray or isinstance(value, np.generic)) and category(value.dtype):
+        data = value.astype(native_order(value.dtype)).tobytes().hex()
         return {"array" if cls is np.ndarray else "scalar": [value.dtype.name, value.shape, data]}
     if cls is VariableSchema:
         return {"schema": each(value.shape, value.dtype, value.minimum, value.maximum)}
@@ -81,7 +81,7 @@ def decode(data: Any, classes: ClassFinder | None, extension: Extension, depth: 
         return extension(body)
     if tag in ("array", "scalar"):
         dtype, shape, digits = body
-        array = np.frombuffer(bytes.fromhex(digits), _dtypes.as_dtype(dtype)).reshape(shape)
+        array = np.frombuffer(bytes.fromhex(digits), as_dtype(dtype)).reshape(shape)
         return array.copy() if tag == "array" else array[()]
     if isinstance(body, str):
         readers: dict[str, Callable[[str], Any]] = {
@@ -89,7 +89,7 @@ def decode(data: Any, classes: ClassFinder | None, extension: Extension, depth: 
             "bytes": bytes.fromhex,
             "numpy_str": np.str_,
             "path": pathlib.Path,
-            "dtype": _dtypes.as_dtype,
+            "dtype": as_dtype,
             "class": lambda name: _find(classes, name),
         }
         return readers[tag](body)

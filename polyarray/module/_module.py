@@ -1,25 +1,42 @@
 """The base class of anything with parameters."""
 
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NoReturn, Self
 
-from polyarray._state import all_variables
-from polyarray._variables import Variable
-from polyarray.backend import HostArray, _registry
-from polyarray.backend._default import BackendLike
-from polyarray.backend._tracing import runs_at_trace_time
-from polyarray.checkpoints import save
-from polyarray.checkpoints._load import load_as
-from polyarray.module import _vector
-from polyarray.nest import _kinds, _nodes, leaves
-from polyarray.nest._engine import engine
-from polyarray.nest._structure import places
+from polyarray._tree import (
+    FILLED,
+    Leaf,
+    Tie,
+    engine,
+    for_frameworks,
+    part_of,
+    places,
+    register_family,
+)
+from polyarray.backend import (
+    BackendLike,
+    HostArray,
+    active_backends,
+    runs_at_trace_time,
+    share_class,
+)
+from polyarray.checkpoints import load_as, save
+from polyarray.nest import leaves
+from polyarray.state import (
+    Inventory,
+    Variable,
+    assign_vector,
+    cut_vector,
+    note_reads_of,
+    read_vector,
+)
 
 
 def _flatten(module: Any) -> tuple[Sequence[Any], Any]:
-    flattened: tuple[Sequence[Any], Any] = engine().flatten(module, None)
-    return flattened
+    arrays, node = engine().flatten(module, None)
+    return arrays, for_frameworks(node)
 
 
 def _unflatten(node: Any, children: Sequence[Any]) -> Any:
@@ -29,8 +46,8 @@ def _unflatten(node: Any, children: Sequence[Any]) -> Any:
 @runs_at_trace_time
 def _share(cls: type) -> None:
     """Make the class one node, whose children are its distinct arrays, to each framework."""
-    _registry.share_class(cls, _flatten, _unflatten)
-    _registry.active()
+    share_class(cls, _flatten, _unflatten)
+    active_backends()
 
 
 class _NoSpecs:
@@ -65,7 +82,7 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         if slots:
             raise TypeError(f"a Module's attributes can't be slots, as those of {slots[0]} are")
         # A checkpoint can make an instance without calling the class.
-        _registry.share_class(cls, _flatten, _unflatten)
+        share_class(cls, _flatten, _unflatten)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         _share(cls)  # A framework may have been imported since the class was defined.
@@ -88,28 +105,28 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
     def __str__(self) -> str:
         return self.name
 
+    @reprlib.recursive_repr()  # An attribute may be one of its own methods.
     def __repr__(self) -> str:
         shown = [f"{k}={v!r}" for k, v in sorted(vars(self).items()) if not k.endswith("_")]
         return f"{type(self).__name__}({', '.join(shown)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if not k.endswith("_") or k == _nodes.FILLED}
+        return {k: v for k, v in vars(self).items() if not k.endswith("_") or k == FILLED}
 
     @property
     def attrs(self) -> dict[str, Any]:
         """The attributes that hold leaves."""
         node = engine().flatten(self, None)[1]
-        holds_leaf = (None, _kinds.VARIABLE, _kinds.TIE)
-        names = [path[0] for path, place in places(node) if (place and place[0]) in holds_leaf]
+        names = [path[0] for path, place in places(node) if isinstance(part_of(place), (Leaf, Tie))]
         return {name: vars(self)[name] for name in names}
 
     def get_global_vars(self) -> list[Variable]:
         """List every distinct Variable, in leaf order."""
-        return all_variables(self)
+        return Inventory(self).variables()
 
     def get_trainable_vars(self) -> list[Variable]:
         """List the distinct trainable Variables, in leaf order."""
-        return [variable for variable in all_variables(self) if variable._facts[1]]
+        return [variable for variable in Inventory(self).variables() if variable.trainable]
 
     def get_params(self) -> list[Variable]:
         """List the Variables that make up the flat vector: the trainable ones."""
@@ -121,15 +138,15 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
 
     def get_param_values(self) -> HostArray:
         """Copy the parameters into one new NumPy vector, laid out alike on every backend."""
-        return _vector.read(self.get_params())
+        return read_vector(self.get_params())
 
     def set_param_values(self, vector: Any) -> None:
         """Copy a vector of any framework into the parameters, all or nothing."""
-        _vector.assign(self.get_params(), vector)
+        assign_vector(self.get_params(), vector)
 
     def flat_to_params(self, vector: Any) -> list[HostArray]:
         """Cut a copy of a vector into NumPy arrays with the shapes of the parameters."""
-        return _vector.cut(vector, self.get_param_shapes())
+        return cut_vector(vector, self.get_param_shapes())
 
     def reset(self, do_resets: Any = None) -> None:
         """Reset the recurrent state of the rows marked true. By default, tell the sub-modules."""
@@ -175,7 +192,8 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         raise error_type(f"{self.name}: {message}")
 
 
-_kinds.register_family(Module, _kinds.MODULE)
+register_family(Module, "module")
+note_reads_of(Module)
 
 
 class StochasticModule(Module):

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+from polyarray._tree import register_family
 from polyarray.module._module import Module
-from polyarray.nest import _kinds
 
 
 class Object(Module):
@@ -38,7 +38,7 @@ class Object(Module):
         return {name: vars(self)[name] for name in names if name in vars(self)}
 
 
-_kinds.register_family(Object, _kinds.OBJECT)
+register_family(Object, "object")
 
 
 def _refuse_transient(names: Any, init: Callable[..., None]) -> None:

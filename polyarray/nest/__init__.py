@@ -1,8 +1,8 @@
 """Walks, maps and batches nested containers of any framework's arrays."""
 
+from polyarray._tree import register
 from polyarray.nest._batching import apply_over_list, concatenate, nest_stack, stack
 from polyarray.nest._indexing import nest_unstack, take, unstack
-from polyarray.nest._kinds import register
 from polyarray.nest._mapping import map, map_with_path
 from polyarray.nest._prune import prune
 from polyarray.nest._structure import (

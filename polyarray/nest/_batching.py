@@ -3,18 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from polyarray._arguments import as_integer
 from polyarray._errors import ConversionError, NestError, Path, located
-from polyarray.backend import Backend
-from polyarray.backend._default import BackendLike, get_backend, host_backend
-from polyarray.backend._move import adopt, adopt_aligned
-from polyarray.backend._registry import HOST, owner
-from polyarray.nest import _kinds, _nodes
-from polyarray.nest._align import align, mismatch
-from polyarray.nest._arrays import as_integer, common_backend
-from polyarray.nest._engine import accelerator, engine
+from polyarray._tree import Node, accelerator, align, children_of, engine, mismatch, paths
+from polyarray.backend import (
+    Backend,
+    BackendLike,
+    adopt,
+    adopt_aligned,
+    common_backend,
+    get_backend,
+    host_backend,
+    owner,
+)
 from polyarray.nest._joiner import Joiner
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import paths
 
 
 def stack(
@@ -120,23 +122,20 @@ def _fullest(items: list[Any]) -> Any:
     if not present:
         return None
     leaves, node = engine().flatten(present[0], None)
+    opened: dict[Path, list[dict[Any, Any]]] = {}
+
+    def later_parts(path: Path) -> list[Any]:
+        if not path:
+            return present[1:]
+        if path[:-1] not in opened:
+            opened[path[:-1]] = [children_of(part) for part in later_parts(path[:-1])]
+        return [children.get(path[-1]) for children in opened[path[:-1]]]
+
     filled = [
-        _fullest([_part_at(item, path) for item in present[1:]]) if leaf is None else leaf
+        _fullest(later_parts(path)) if leaf is None else leaf
         for path, leaf in zip(paths(node), leaves)
     ]
     return engine().unflatten(node, filled)
-
-
-def _part_at(tree: Any, path: Path) -> Any:
-    for key in path:
-        if _kinds.kind_of(type(tree)) == _kinds.PROXY:
-            tree = _kinds.unwrap(tree)
-        kind = _kinds.kind_of(type(tree))
-        if not _kinds.DICT <= kind < _kinds.VARIABLE:
-            return None
-        keys, aux, children = _nodes.split(kind, tree)
-        tree = dict(zip(_nodes.keys_of((kind, type(tree), keys, aux, children)), children)).get(key)
-    return tree
 
 
 def _joiners(node: Node, columns: list[Any], axis: int, stacking: bool) -> list[Any]:
@@ -159,7 +158,7 @@ def _backend_of(node: Node, parts: list[Any], first: list[Any], items: list[Any]
         return found
     # Places that are already stacked held host arrays, or Python numbers.
     default = None if any(owner(type(leaf)) for leaf in first) else get_backend()
-    if default is None or default.name == HOST:
+    if default is None or default.is_host:
         return host_backend()
     return (
         host_backend() if any(map(owner, map(type, engine().flatten(items, None)[0]))) else default
@@ -175,7 +174,7 @@ def _join(
             if type(part) is Joiner:
                 results.append(part.join(target, skip_none))
             else:
-                results.append(part if target.name == HOST else hand_over(part, target))
+                results.append(part if target.is_host else hand_over(part, target))
     except ConversionError as error:
         raise located(error, paths(node)[len(results)]) from error.__cause__
     return engine().unflatten(node, results)

@@ -5,15 +5,22 @@ from typing import Any
 
 import numpy as np
 
+from polyarray._arguments import as_integer, check_axis
 from polyarray._errors import ConversionError, NestError, format_path, located
-from polyarray.backend import Array, Backend, _dtypes
-from polyarray.backend._move import beside, host_values, move, numeric_owner
-from polyarray.backend._registry import HOST, owner
-from polyarray.backend._tracing import traced_as
-from polyarray.nest._arrays import as_integer, check_axis, common_backend
-from polyarray.nest._engine import engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import paths
+from polyarray._tree import Node, engine, paths
+from polyarray.backend import (
+    Array,
+    Backend,
+    category,
+    common_backend,
+    dtype_of,
+    host_values,
+    move,
+    numeric_owner,
+    owner,
+    place_with,
+    traced_as,
+)
 
 
 def unstack(tree: Any, axis: int = 0) -> list[Any]:
@@ -28,8 +35,7 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     if size is None:
         raise NestError(f"can't unstack a nest in which no array has a known size on axis {axis}")
     columns = _each(node, leaves, lambda leaf: _items(leaf, axis, size))
-    items: list[Any] = engine().scatter(node, columns, size)
-    return items
+    return engine().scatter(node, columns, size)
 
 
 def nest_unstack(tree: Any, batch_size: int) -> list[Any]:
@@ -44,8 +50,7 @@ def nest_unstack(tree: Any, batch_size: int) -> list[Any]:
     if count < 0 or (size is not None and size < count):
         raise NestError(f"asked for {count} items, but the nest has {size or 0}")
     columns = _each(node, leaves, lambda leaf: _copies(leaf, count))
-    items: list[Any] = engine().scatter(node, columns, count)
-    return items
+    return engine().scatter(node, columns, count)
 
 
 def take(tree: Any, indices: Any, axis: int = 0) -> Any:
@@ -64,11 +69,11 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     axis = as_integer(axis, "axis")
     size = _common_size(node, leaves, axis)
     chooser = owner(type(indices))
-    if chooser is not None and chooser.name != HOST:
+    if chooser is not None and not chooser.is_host:
         common_backend([*leaves, indices], lambda i: [*paths(node), ("indices",)][i])
     if isinstance(indices, slice) and size is None:
         return engine().unflatten(node, [_slice(leaf, indices, axis) for leaf in leaves])
-    if chooser is None or chooser.device(indices) is not None:
+    if chooser is None or not chooser.is_traced(indices):
         indices = _checked(indices, size)
     else:
         _check_traced(indices, chooser)
@@ -128,7 +133,7 @@ def _items(leaf: Any, axis: int, size: int) -> Any:
     backend = owner(type(leaf))
     if backend is None or size == 0:
         return [None] * size
-    if backend.name == HOST:
+    if backend.is_host:
         return np.moveaxis(leaf, axis, 0) if axis else leaf
     shape = backend.shape(leaf)
     if shape is None or not isinstance(shape[axis], int):
@@ -141,7 +146,7 @@ def _copies(leaf: Any, count: int) -> list[Any]:
     backend = owner(type(leaf))
     if backend is None:
         return [None] * count
-    if backend.name == HOST:
+    if backend.is_host:
         return [leaf[index].copy() if leaf.ndim > 1 else leaf[index] for index in range(count)]
     return [move(leaf[index, ...], backend, copy=True) for index in range(count)]
 
@@ -188,7 +193,7 @@ def _checked(indices: Any, size: int | None) -> Any:
 
 
 def _check_traced(indices: Array, backend: Backend) -> None:
-    if _dtypes.kind_of(_dtypes.dtype_of(indices, backend)) != "int":
+    if category(dtype_of(indices, backend)) != "int":
         raise NestError(f"traced indices must be integers, found {indices.dtype}")
 
 
@@ -196,8 +201,8 @@ def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Ar
     backend = owner(type(leaf))
     if backend is None:
         return None
-    if backend.name == HOST:
-        defers = chooser is not None and chooser.name != HOST and numeric_owner(leaf) is not None
+    if backend.is_host:
+        defers = chooser is not None and not chooser.is_host and numeric_owner(leaf) is not None
         if isinstance(indices, np.ndarray):
             picked = np.take(leaf, indices, axis)
             return move(picked, chooser) if defers and chooser is not None else picked
@@ -207,8 +212,8 @@ def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Ar
     chosen = move(indices, backend)
     _check_traced(chosen, backend)  # torch.compile traces NumPy arrays too.
     if backend.device_name(backend.device(leaf)) is not None:  # Not to be sharded like the leaf.
-        chosen = beside(chosen, backend, leaf)
-    if _dtypes.dtype_of(chosen, backend).itemsize < 4:
+        chosen = place_with(chosen, backend, leaf)
+    if dtype_of(chosen, backend).itemsize < 4:
         chosen = xp.astype(chosen, xp.int32)
     shape, chosen_shape = backend.shape(leaf), backend.shape(chosen)
     if shape is None or chosen_shape is None or len(chosen_shape) == 1:

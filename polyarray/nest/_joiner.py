@@ -4,15 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from polyarray._arguments import check_axis
 from polyarray._errors import NestError, Path, format_path
-from polyarray.backend import Array, Backend, _dtypes
-from polyarray.backend._move import adopt, beside, cast, move, numeric_owner
-from polyarray.backend._registry import HOST, owner
-from polyarray.backend._tracing import traced_as
-from polyarray.nest._arrays import check_axis
-from polyarray.nest._engine import engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import paths
+from polyarray._tree import Node, engine, paths
+from polyarray.backend import (
+    Array,
+    Backend,
+    adopt,
+    aligned_empty,
+    cast,
+    category,
+    dtype_of,
+    move,
+    native_order,
+    numeric_owner,
+    owner,
+    place_with,
+    promote,
+    traced_as,
+)
 
 
 @traced_as(lambda column: list(range(len(column))))
@@ -32,7 +42,7 @@ class Joiner:
         self.column, self.node, self.place = column, node, place
         self.axis, self.stacking = axis, stacking
         source = owner(type(column[0]))
-        is_native = source is not None and source.name != HOST and engine().are_alike(column)
+        is_native = source is not None and not source.is_host and engine().are_alike(column)
         self._sole_source = source if is_native else None
 
     def examples(self) -> list[int]:
@@ -53,7 +63,7 @@ class Joiner:
                 f"item {gaps.index(True)} is None, but item {gaps.index(False)} is not{fix}"
             )
         sources = [owner(type(present[index])) for index in _first_of_each_type(present)]
-        frameworks = [found for found in sources if found is not None and found.name != HOST]
+        frameworks = [found for found in sources if found is not None and not found.is_host]
         if not frameworks:
             host = self._host(present)
             return adopt(host, target) if numeric_owner(host) else host
@@ -77,11 +87,11 @@ class Joiner:
     def _promoted(self, leaves: list[Any], backend: Backend) -> list[Array]:
         arrays = [_as_array(leaf, backend) for leaf in leaves]
         sources = [owner(type(array)) or backend for array in arrays]
-        dtype = self._common_dtype([_dtypes.dtype_of(*pair) for pair in zip(arrays, sources)])
+        dtype = self._common_dtype([dtype_of(*pair) for pair in zip(arrays, sources)])
         results = [cast(array, dtype, backend) for array in arrays]
         own = [result for result, source in zip(results, sources) if source is backend]
         return [
-            result if source is backend or not own else beside(result, backend, own[0])
+            result if source is backend or not own else place_with(result, backend, own[0])
             for result, source in zip(results, sources)
         ]
 
@@ -90,10 +100,10 @@ class Joiner:
         for dtype in dtypes:
             if dtype != common:
                 # NumPy would write numbers as text, or wrap them as objects.
-                kinds = [_dtypes.kind_of(x) is None and x.kind for x in (common, dtype)]
+                kinds = [category(x) is None and x.kind for x in (common, dtype)]
                 if kinds[0] != kinds[1]:
                     raise self._error(f"some items are {common} and others {dtype}")
-                common = _dtypes.promote(common, dtype)
+                common = promote(common, dtype)
         return common
 
     def _host(self, leaves: list[Any]) -> Any:
@@ -162,9 +172,9 @@ def _join_plainly(arrays: list[Any], axis: int, stacking: bool) -> Any:
 def _join_on_host(arrays: list[Any], axis: int, stacking: bool) -> Any:
     if any(type(array) is not np.ndarray for array in arrays):
         return np.ma.stack(arrays, axis) if stacking else np.ma.concatenate(arrays, axis)
-    if not stacking or _dtypes.kind_of(arrays[0].dtype) is None:
+    if not stacking or category(arrays[0].dtype) is None:
         return _join_plainly(arrays, axis, stacking)
     shape = list(arrays[0].shape)
     shape.insert(axis % (len(shape) + 1), len(arrays))
-    result = _dtypes.aligned_empty(tuple(shape), _dtypes.native_order(arrays[0].dtype))
+    result = aligned_empty(tuple(shape), native_order(arrays[0].dtype))
     return np.stack(arrays, axis, out=result)

@@ -3,10 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from polyarray.nest._engine import engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._python import IsLeaf
-from polyarray.nest._structure import match, paths
+from polyarray._tree import IsLeaf, Node, engine, match, paths
 
 
 def _rows(node: Node, rest: tuple[Any, ...], is_leaf: IsLeaf) -> list[list[Any]]:

@@ -1,15 +1,10 @@
 """Takes a nest apart into its leaves and its structure, and puts it together again."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, final
 
 from polyarray._errors import NestError, Path
-from polyarray.nest import _nodes
-from polyarray.nest._align import align, mismatch
-from polyarray.nest._engine import engine
-from polyarray.nest._kinds import DICT, LIST, METHOD, STATIC, TIE, TUPLE, VARIABLE
-from polyarray.nest._nodes import Node
-from polyarray.nest._python import IsLeaf, count_leaves
+from polyarray._tree import IsLeaf, Node, count_leaves, engine, match, paths, render, unordered
 
 
 @final
@@ -33,72 +28,19 @@ class Structure:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Structure):
             return NotImplemented
-        return bool(self._node == other._node or _unordered(self._node) == _unordered(other._node))
+        return bool(self._node == other._node or unordered(self._node) == unordered(other._node))
 
     def __hash__(self) -> int:
-        return hash(_unordered(self._node))
+        return hash(unordered(self._node))
 
     def __repr__(self) -> str:
-        return f"Structure({_render(self._node)})"
+        return f"Structure({render(self._node)})"
 
 
-def wrap(node: Node) -> Structure:
+def _wrap(node: Node) -> Structure:
     result = Structure()
     result._node = node
     return result
-
-
-def _unordered(node: Node) -> Node:
-    if node is None:
-        return None
-    children = []
-    for child in node[4]:
-        children.append(_unordered(child))
-    return (*node[:3], None if _nodes.is_mapping(node) else node[3], tuple(children))
-
-
-def _render(node: Node) -> str:
-    if node is None:
-        return "*"
-    kind, cls, keys, aux, children = node
-    if kind in (STATIC, METHOD):
-        return repr(_nodes.static_value(node))
-    if kind == TIE:
-        return f"<leaf {aux}>"
-    parts = list(map(_render, children))
-    if _nodes.is_mapping(node):
-        body = "{" + ", ".join(f"{keys[i]!r}: {parts[i]}" for i in _nodes.key_order(node)) + "}"
-        return body if kind == DICT else f"{cls.__name__}({body})"
-    labels = [f"{key}=" if isinstance(key, str) else "" for key in _nodes.keys_of(node)]
-    body = ", ".join(label + part for label, part in zip(labels, parts))
-    if kind == TUPLE:
-        return f"({body}{',' * (len(parts) == 1)})"
-    return f"[{body}]" if kind == LIST else f"{cls.__name__}({body})"
-
-
-def places(node: Node, path: Path = ()) -> Iterator[tuple[Path, Node]]:
-    """Give every place that has no paths below it: leaves, Variables, ties and static values."""
-    if node is None or node[0] in (VARIABLE, TIE, STATIC, METHOD):
-        yield path, node
-    else:
-        for key, child in zip(_nodes.keys_of(node), node[4]):
-            yield from places(child, (*path, key))
-
-
-def paths(node: Node) -> list[Path]:
-    """Give the path of each leaf."""
-    return [path for path, place in places(node) if place is None or place[0] == VARIABLE]
-
-
-def match(node: Node, tree: Any, first: str, second: str, is_leaf: IsLeaf = None) -> list[Any]:
-    """Give the leaves of `tree` in the order of `node`'s, or say how the two differ."""
-    aligned: list[Any] | None = engine().match(node, tree, is_leaf)
-    if aligned is None:
-        found, other = engine().flatten(tree, is_leaf)
-        aligned, differences = align(node, other, found)
-        if differences:
-            raise mismatch(differences[0], first, second)
-    return aligned
 
 
 def flatten(tree: Any, *, is_leaf: IsLeaf = None) -> tuple[list[Any], Structure]:
@@ -136,8 +78,7 @@ def leaves(tree: Any, *, is_leaf: IsLeaf = None) -> list[Any]:
     >>> nest.leaves({"b": 1, "a": (2, 3)})
     [2, 3, 1]
     """
-    found: list[Any] = engine().flatten(tree, is_leaf)[0]
-    return found
+    return engine().flatten(tree, is_leaf)[0]
 
 
 def structure(tree: Any, *, is_leaf: IsLeaf = None) -> Structure:
@@ -146,7 +87,7 @@ def structure(tree: Any, *, is_leaf: IsLeaf = None) -> Structure:
     >>> nest.structure({"a": 1, "b": 2}) == nest.structure({"b": 3, "a": 4})
     True
     """
-    return wrap(engine().flatten(tree, is_leaf)[1])
+    return _wrap(engine().flatten(tree, is_leaf)[1])
 
 
 def flatten_with_paths(tree: Any, *, is_leaf: IsLeaf = None) -> list[tuple[Path, Any]]:

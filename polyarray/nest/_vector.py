@@ -7,15 +7,26 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import ConversionError, NestError, format_path, located
-from polyarray.backend import Array, Backend, DType, _dtypes
-from polyarray.backend._default import get_backend
-from polyarray.backend._move import adopt, host_values, move, numeric_owner
-from polyarray.backend._registry import HOST, owner
-from polyarray.backend._tracing import traced_as
-from polyarray.nest._arrays import common_backend
-from polyarray.nest._engine import accelerator, engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import paths
+from polyarray._tree import Node, accelerator, engine, paths
+from polyarray.backend import (
+    Array,
+    Backend,
+    DType,
+    adopt,
+    category,
+    check_range,
+    common_backend,
+    dtype_of,
+    get_backend,
+    holds_exactly,
+    host_backend,
+    host_values,
+    move,
+    numeric_owner,
+    owner,
+    promote,
+    traced_as,
+)
 
 Shape = tuple[int, ...]
 
@@ -44,7 +55,7 @@ def ravel(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
     for index in places:
         try:
             array = _plain(leaves[index], backend)
-            dtypes.append(_dtypes.dtype_of(array, backend))
+            dtypes.append(dtype_of(array, backend))
         except ConversionError as error:
             raise located(error, paths(node)[index]) from error.__cause__
         shape = backend.shape(array)
@@ -58,25 +69,25 @@ def ravel(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
         return adopt(np.zeros(0, np.float32), backend), unravel
     wide = _vector_dtype(node, places, dtypes, backend)
     xp, native = backend.xp, backend.native_dtype(wide)
-    if backend.name == HOST:
+    if backend.is_host:
         return np.concatenate(arrays, axis=None, dtype=wide, casting="unsafe"), unravel
     pieces = [x if dtype == wide else xp.astype(x, native) for x, dtype in zip(arrays, dtypes)]
     return backend.join(pieces), unravel
 
 
 def _plain(leaf: Array, backend: Backend) -> Array:
-    return backend.to_host(leaf)[0] if backend.name == HOST else move(leaf, backend)
+    return backend.to_host(leaf)[0] if backend.is_host else move(leaf, backend)
 
 
 def _vector_dtype(node: Node, places: list[int], dtypes: list[DType], backend: Backend) -> DType:
     wide = dtypes[0]
     for index, dtype in zip(places, dtypes):
-        if _dtypes.kind_of(dtype) is None:
+        if category(dtype) is None:
             raise NestError(f"at {format_path(paths(node)[index])}: {dtype} is not a number")
         if dtype != wide:
-            wide = backend.narrow(_dtypes.promote(wide, dtype))
+            wide = backend.narrow(promote(wide, dtype))
     for index, dtype in zip(places, dtypes):
-        if dtype != wide and not _dtypes.holds_exactly(wide, dtype):
+        if dtype != wide and not holds_exactly(wide, dtype):
             raise NestError(
                 f"at {format_path(paths(node)[index])}: a {wide} vector can't hold every {dtype} "
                 "exactly; cast this array, or leave it out of the nest"
@@ -102,14 +113,14 @@ class _Unravel:
         backend = owner(type(vector))
         if backend is None:
             vector = np.asarray(vector)
-            backend = get_backend(HOST)
+            backend = host_backend()
         shape = backend.shape(vector)
         sizes = [math.prod(leaf_shape) for leaf_shape in self._shapes]
         if not shape or (isinstance(shape[-1], int) and shape[-1] != sum(sizes)):
             raise NestError(f"expected a last axis of size {sum(sizes)}, found shape {shape}")
         if backend.mutable:
             vector = move(vector, backend, copy=True)  # A search may reuse its vector.
-        found = _dtypes.dtype_of(vector, backend)
+        found = dtype_of(vector, backend)
         leaves = list(self._others)
         pieces = self._cut(vector, shape[:-1], sizes, backend) if sizes else []
         for index, piece, dtype in zip(self._places, pieces, self._dtypes):
@@ -131,10 +142,10 @@ class _Unravel:
 
 
 def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Array:
-    if _dtypes.kind_of(found) == "complex" and _dtypes.kind_of(dtype) != "complex":
+    if category(found) == "complex" and category(dtype) != "complex":
         piece = backend.xp.real(piece)
     dtype = backend.narrow(dtype)
-    if _dtypes.kind_of(dtype) == "int":
+    if category(dtype) == "int":
         _check_range(piece, dtype, backend)
     return backend.xp.astype(piece, backend.native_dtype(dtype))
 
@@ -142,8 +153,8 @@ def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Arra
 @traced_as(lambda piece, dtype, backend: None)
 def _check_range(piece: Array, dtype: DType, backend: Backend) -> None:
     """Refuse values that a cast would wrap around. A traced array has none to check."""
-    if backend.device(piece) is not None and (host := host_values(piece)).size:
-        _dtypes.check_range(host.min().item(), host.max().item(), dtype)
+    if not backend.is_traced(piece) and (host := host_values(piece)).size:
+        check_range(host.min().item(), host.max().item(), dtype)
 
 
 class _PackedUnravel(tuple[Node, DType, bytes]):

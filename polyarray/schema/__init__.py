@@ -1,9 +1,10 @@
 """Descriptions of arrays and of nests of arrays."""
 
-from polyarray.schema._base import Schema
-from polyarray.schema._dimensions import BATCH, TIMESTEPS
+from polyarray.schema._base import Schema, schema_layout as schema_layout
+from polyarray.schema._check import inspect as inspect, shape_fits as shape_fits
+from polyarray.schema._dimensions import BATCH, TIMESTEPS, format_array as format_array
 from polyarray.schema._infer import from_space, schema_of
-from polyarray.schema._schemas import NestSchema, VariableSchema
+from polyarray.schema._schemas import NestSchema, VariableSchema, as_schema as as_schema
 from polyarray.schema._trajectory import validate_trajectory
 
 __all__ = [

@@ -16,21 +16,25 @@ from polyarray._errors import (
     format_problems,
     located,
 )
-from polyarray._variables import variable
-from polyarray.backend import DType, Spec
-from polyarray.backend._default import BackendLike, get_backend
-from polyarray.backend._devices import resolve_device
-from polyarray.backend._move import adopt, cast, host_values
-from polyarray.backend._registry import HOST, owner
-from polyarray.nest._align import Missing, align
-from polyarray.nest._arrays import common_backend
-from polyarray.nest._engine import accelerator, engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import match, paths
+from polyarray._tree import Leaf, Missing, Node, accelerator, align, engine, match, part_of, paths
+from polyarray.backend import (
+    Backend,
+    BackendLike,
+    DType,
+    Spec,
+    adopt,
+    cast,
+    common_backend,
+    get_backend,
+    host_values,
+    owner,
+    resolve_device,
+)
 from polyarray.schema import _diagnose
 from polyarray.schema._bounds import Bound, draw, out_of_bounds
 from polyarray.schema._check import Found, Rule, dtype_fits, leaves_fit, readers
 from polyarray.schema._dimensions import Dimension, as_shape, read_sizes
+from polyarray.state import variable
 
 Shape = tuple[Dimension, ...]
 
@@ -151,7 +155,7 @@ class Schema(ABC):
             if rule is None or leaf is Missing or path in faulty or (low is None and high is None):
                 continue
             backend = owner(type(leaf))
-            has_values = backend.device(leaf) is not None if backend else np.isscalar(leaf)
+            has_values = not backend.is_traced(leaf) if backend else np.isscalar(leaf)
             if not has_values:
                 raise BackendError(
                     f"at {format_path(path)}: check_bounds needs values, which a traced array or "
@@ -171,7 +175,7 @@ class Schema(ABC):
         places = self._paths()
         problems += _diagnose.leaf_problems(places, self._rules, leaves, {}, _may_be_cast)
         target = common_backend(leaves, lambda index: places[index]) if backend is None else None
-        if target is None or target.name == HOST:
+        if target is None or target.is_host:
             target = get_backend(backend)
         where = resolve_device(device, target)
         faulty = {problem.path for problem in problems}
@@ -254,7 +258,7 @@ class Schema(ABC):
         Variables are zeros.
         """
         labels = self._labels(name)
-        if self._node is None or engine().flatten(initializer, None)[1] is None:
+        if Leaf() in (part_of(self._node), part_of(engine().flatten(initializer, None)[1])):
             starts = [initializer] * len(labels)
         else:
             starts = match(self._node, initializer, "the schema", "the initializer")
@@ -300,6 +304,12 @@ class Schema(ABC):
                     raise located(ConversionError(f"{backend.name} has no dtype {rule[0]}"), path)
                 specs.append(Spec(rule[1], rule[0], label))
         return specs
+
+
+def schema_layout(schema: Schema, backend: Backend) -> tuple[Node, tuple[int, ...], list[Spec]]:
+    """Give a schema's structure, the places that hold an array, and a spec for each."""
+    places = tuple([place for place, rule in enumerate(schema._rules) if rule is not None])
+    return schema._node, places, schema._specs(backend)
 
 
 def _may_be_cast(found: Found, dtype: DType) -> bool:

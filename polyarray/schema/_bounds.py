@@ -5,8 +5,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polyarray._errors import ConversionError, SchemaError
-from polyarray.backend import DType, HostArray, _dtypes
-from polyarray.backend._move import host_values
+from polyarray.backend import (
+    DType,
+    HostArray,
+    category,
+    dtype_info,
+    dtype_limits,
+    host_values,
+    is_inexact,
+    private_copy,
+)
 from polyarray.schema._dimensions import Dimension
 
 if TYPE_CHECKING:
@@ -23,9 +31,9 @@ def read_bound(bound: Any, which: str, shape: tuple[Dimension, ...], dtype: DTyp
         values = host_values(bound)
     except ConversionError as error:
         raise SchemaError(f"the {which} is not usable: {error}") from None
-    if _dtypes.kind_of(dtype) == "complex":
+    if category(dtype) == "complex":
         raise SchemaError(f"complex numbers have no order, so {dtype} can have no {which}")
-    if _dtypes.kind_of(values.dtype) in (None, "complex") or np.isnan(values).any():
+    if category(values.dtype) in (None, "complex") or np.isnan(values).any():
         raise SchemaError(f"the {which} must be real numbers, found {bound!r}")
     trailing = zip(values.shape[::-1], shape[::-1])
     if values.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in trailing):
@@ -34,11 +42,11 @@ def read_bound(bound: Any, which: str, shape: tuple[Dimension, ...], dtype: DTyp
         return None
     if (values == values.flat[0]).all():
         values = np.asarray(values.flat[0])
-    truncates = _dtypes.is_inexact(values.dtype) and not _dtypes.is_inexact(dtype)
+    truncates = is_inexact(values.dtype) and not is_inexact(dtype)
     if truncates and not (np.isfinite(values) & (values == np.floor(values))).all():
         raise SchemaError(f"the {which} of {dtype} must be whole numbers")
     try:
-        stored = _dtypes.private_copy(values, dtype)
+        stored = private_copy(values, dtype)
     except ConversionError as error:
         raise SchemaError(f"the {which} is out of range: {error}") from None
     # Memory that belongs to a bytes object can't be made writable again.
@@ -58,7 +66,7 @@ def out_of_bounds(leaf: Any, dtype: DType, minimum: Bound, maximum: Bound) -> st
     values = host_values(leaf)
     faults = []
     with np.errstate(all="ignore"):
-        if _dtypes.is_inexact(dtype):
+        if is_inexact(dtype):
             # Compare in the narrower dtype, in which a value on the bound stays on it.
             dtype = min(dtype, values.dtype, key=lambda candidate: candidate.itemsize)
             values = values.astype(dtype, copy=False)
@@ -79,7 +87,7 @@ def draw(
     rng: "Generator", shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
 ) -> HostArray:
     """Sample values that 32 bits can hold where the bounds allow, so that narrowing keeps them."""
-    kind = _dtypes.kind_of(dtype)
+    kind = category(dtype)
     if kind == "complex":
         parts = rng.standard_normal((2, *shape), np.float32)
         return np.asarray(parts[0] + 1j * parts[1], dtype)
@@ -97,14 +105,14 @@ def draw(
         )
         single = values.astype(np.float32)
         values = np.where(np.isfinite(single), single, values)
-    largest = float(_dtypes.info(dtype).max)
+    largest = float(dtype_info(dtype).max)
     return np.asarray(np.clip(np.clip(values, -largest, largest), low, high)).astype(dtype)
 
 
 def _draw_integers(
     rng: "Generator", shape: tuple[int, ...], dtype: DType, minimum: Bound, maximum: Bound
 ) -> HostArray:
-    least, most = _dtypes.limits(dtype)
+    least, most = dtype_limits(dtype)
     wide, narrow = (np.int64, np.int32) if least < 0 else (np.uint64, np.uint32)
     usual = np.iinfo(narrow)
     low = np.asarray(max(least, usual.min) if minimum is None else minimum).astype(wide)

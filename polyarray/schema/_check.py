@@ -7,15 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyarray.backend import Backend, DType, _dtypes, _registry
-from polyarray.backend._tracing import traced_as
+from polyarray.backend import (
+    Backend,
+    DType,
+    as_dtype,
+    category,
+    placeholder_owner,
+    traced_as,
+    type_caches,
+)
 from polyarray.schema._dimensions import Dimension
 
 Rule = tuple[DType, tuple[Dimension, ...]]
 
 readers: dict[type, tuple[dict[Any, DType], Callable[[Any], Any]]] = {}
 """For the accelerator: each array type's dtypes as NumPy's, and how to read its shape."""
-_registry.type_caches.append(readers)
+type_caches.append(readers)
 
 _NUMBERS = ((bool, "bool"), (int, "int64"), (float, "float64"), (complex, "complex128"))
 
@@ -44,14 +51,14 @@ class Found(NamedTuple):
 
 def inspect(leaf: Any) -> Found | None:
     """Describe an array, a placeholder or a Python number, without reading any data."""
-    backend = _registry.placeholder_owner(type(leaf))
+    backend = placeholder_owner(type(leaf))
     if backend is not None:
         dtype = backend.numpy_dtype(leaf.dtype)
         _remember(leaf, backend, dtype)
         return Found(backend.shape(leaf), leaf.dtype if dtype is None else dtype, backend)
     for cls, name in _NUMBERS:
         if isinstance(leaf, cls):
-            return Found((), _dtypes.as_dtype(name), None, True)
+            return Found((), as_dtype(name), None, True)
     return Found(leaf.shape, leaf.dtype) if isinstance(leaf, Described) else None
 
 
@@ -67,7 +74,7 @@ def _remember(leaf: Any, backend: Backend, dtype: DType | None) -> None:
 
 def dtype_fits(found: Found, dtype: DType) -> bool:
     if found.is_number:
-        return _dtypes.kind_of(found.dtype) == _dtypes.kind_of(dtype)
+        return category(found.dtype) == category(dtype)
     if not _is_numpy_dtype(found.dtype):
         return False
     if found.dtype == dtype:

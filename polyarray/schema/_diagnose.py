@@ -5,8 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from polyarray._errors import Path, Problem, format_path
-from polyarray.nest._align import Difference, Missing, describe, with_article
-from polyarray.nest._nodes import is_mapping
+from polyarray._tree import (
+    Container,
+    Difference,
+    Leaf,
+    Missing,
+    Node,
+    container_of,
+    describe_both,
+    part_of,
+    with_article,
+)
 from polyarray.schema._check import Found, Rule, inspect, shape_fits
 from polyarray.schema._dimensions import BATCH, TIMESTEPS, Dimension, closest, format_array
 
@@ -26,26 +35,33 @@ def structure_problems(
             if not allow_extra_fields:
                 yield from (Problem((*path, key), "not in the schema") for key in has)
         elif reason == "length":
-            noun = with_article(wanted[1].__name__)
-            yield Problem(
-                path, f"expected {noun} of length {len(wanted[4])}, found {len(found[4])}"
-            )
+            own, other = container_of(wanted), container_of(found)
+            noun = f"{with_article(own.cls.__name__)} of length {len(own.children)}"
+            yield Problem(path, f"expected {noun}, found {len(other.children)}")
         elif reason == "tie":
             yield Problem(path, "expected the same Variable as in an earlier place")
         else:
-            want = describe(wanted) if wanted is not None else _format_rule(expected.get(path), {})
-            is_steps = wanted is not None and is_mapping(wanted) and found and found[1] is list
-            hint = " (a list of steps? nest.stack makes one batch of it)" if is_steps else ""
-            yield Problem(path, f"expected {want}, found {_format_part(found, leaf)}{hint}")
+            yield Problem(path, _other_type(wanted, found, leaf, expected.get(path)))
+
+
+def _other_type(wanted: Node, found: Node, leaf: Any, rule: Rule | None) -> str:
+    own, other = part_of(wanted), part_of(found)
+    want, has = describe_both(wanted, found, leaf)
+    want = _format_rule(rule, {}) if own == Leaf() else want
+    has = _format_leaf(leaf) if other == Leaf() and leaf is not Missing else has
+    is_mapping = isinstance(own, Container) and own.order is not None
+    is_steps = is_mapping and isinstance(other, Container) and other.cls is list
+    hint = " (a list of steps? nest.stack makes one batch of it)" if is_steps else ""
+    return f"expected {want}, found {has}{hint}"
 
 
 def _format_rule(rule: Rule | None, sizes: dict[str, int]) -> str:
     return "None" if rule is None else format_array(*rule, sizes)
 
 
-def _format_part(node: Any, leaf: Any) -> str:
-    if node is not None or leaf is Missing or leaf is None:
-        return describe(node, leaf)
+def _format_leaf(leaf: Any) -> str:
+    if leaf is None:
+        return "None"
     found = inspect(leaf)
     if found is None or found.is_number:
         return with_article(f"Python {type(leaf).__name__}" if found else type(leaf).__name__)
@@ -80,7 +96,7 @@ def leaf_problems(
                     problems.append(Problem(path, clash))
                     continue
                 hint = hint or clash or ""
-        text = f"expected {_format_rule(rule, sizes)}, found {_format_part(None, leaf)}"
+        text = f"expected {_format_rule(rule, sizes)}, found {_format_leaf(leaf)}"
         problems.append(Problem(path, f"{text} ({hint})" if hint else text))
     return problems
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import SchemaError
-from polyarray.backend._tracing import runs_at_trace_time
+from polyarray.backend import runs_at_trace_time
 
 BATCH = "batch"
 TIMESTEPS = "timesteps"

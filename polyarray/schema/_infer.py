@@ -4,10 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polyarray._errors import Path, SchemaError, format_path, located
-from polyarray.nest import _kinds, _nodes
-from polyarray.nest._engine import engine
-from polyarray.nest._nodes import Node
-from polyarray.nest._structure import paths
+from polyarray._tree import Container, Leaf, Node, Tie, engine, node_of, part_of, paths
 from polyarray.schema._base import Schema
 from polyarray.schema._check import inspect
 from polyarray.schema._dimensions import as_shape
@@ -52,19 +49,20 @@ def schema_of(value: Any, outer: Any = ()) -> Schema:
 
 def _for_schemas(node: Node, leaves: Iterator[Any], seen: list[Any], placed: list[Any]) -> Node:
     """Put a plain leaf for each Variable, and a dict for a mapping that may hold only tensors."""
-    if node is None or node[0] == _kinds.VARIABLE:
+    part = part_of(node)
+    if isinstance(part, Leaf):
         seen.append(next(leaves))
-        placed.append(seen[-1])
-        return None
-    if node[0] == _kinds.TIE:
-        placed.append(seen[node[3]])
-        return None
+    if isinstance(part, (Leaf, Tie)):
+        placed.append(seen[part.leaf if isinstance(part, Tie) else -1])
+        return node_of(Leaf())
+    if not isinstance(part, Container):
+        return node
     children = []
-    for child in node[4]:
+    for child in part.children:
         children.append(_for_schemas(child, leaves, seen, placed))
-    if node[0] == _kinds.FOREIGN and _nodes.is_mapping(node):
-        return _kinds.DICT, dict, node[2], _nodes.key_order(node), tuple(children)
-    return (*node[:4], tuple(children))
+    if part.kind == "foreign" and part.order is not None:
+        part = part._replace(kind="dict", cls=dict)
+    return node_of(part._replace(children=tuple(children)))
 
 
 def from_space(space: Any) -> Schema:

@@ -8,14 +8,25 @@ from typing import Any, final
 import numpy as np
 
 from polyarray._errors import ConversionError, SchemaError, format_path
-from polyarray.backend import DType, HostArray, _dtypes
-from polyarray.nest import _kinds, _nodes
-from polyarray.nest._engine import engine
-from polyarray.nest._structure import paths, wrap
+from polyarray._tree import (
+    Container,
+    Leaf,
+    Node,
+    Tie,
+    engine,
+    node_of,
+    part_of,
+    paths,
+    render,
+    unordered,
+)
+from polyarray.backend import DType, HostArray, as_dtype
 from polyarray.schema import _bounds
 from polyarray.schema._base import Schema, Shape
 from polyarray.schema._check import Described, shape_fits
 from polyarray.schema._dimensions import as_shape, format_array, read_sizes
+
+_LEAF = node_of(Leaf())
 
 
 @final
@@ -35,7 +46,7 @@ class VariableSchema(Schema, Described):
     def __init__(self, shape: Any, dtype: Any, *, minimum: Any = None, maximum: Any = None) -> None:
         shape = as_shape(shape)
         try:
-            dtype = _dtypes.as_dtype(dtype)
+            dtype = as_dtype(dtype)
         except ConversionError as error:
             raise SchemaError(str(error)) from None
         low = _bounds.read_bound(minimum, "minimum", shape, dtype)
@@ -43,7 +54,7 @@ class VariableSchema(Schema, Described):
         if low is not None and high is not None and np.any(low > high):
             least, most = _bounds.format_bound(low), _bounds.format_bound(high)
             raise SchemaError(f"the minimum {least} is above the maximum {most}")
-        self._fill(None, [(dtype, shape)], [(low, high)])
+        self._fill(_LEAF, [(dtype, shape)], [(low, high)])
 
     @property
     def shape(self) -> Shape:
@@ -126,7 +137,7 @@ class NestSchema(Schema):
 
     def _leaves(self) -> list[Any]:
         return [
-            rule and object.__new__(VariableSchema)._fill(None, [rule], [bounds])
+            rule and object.__new__(VariableSchema)._fill(_LEAF, [rule], [bounds])
             for rule, bounds in zip(self._rules, self._bounds)
         ]
 
@@ -138,22 +149,27 @@ class NestSchema(Schema):
     def __getitem__(self, key: Any) -> Any:
         """Give the schema under a key, an index or a field name."""
         tree = self.tree
-        by_name = isinstance(key, str) and self._node and not _nodes.is_mapping(self._node)
-        keys = list(_nodes.keys_of(self._node)) if self._node else []
-        if (by_name or not self._node or _nodes.is_mapping(self._node)) and key not in keys:
+        outer = self._outermost()
+        is_mapping, keys = outer.order is not None, list(outer.steps)
+        by_name = isinstance(key, str) and not is_mapping
+        if (by_name or is_mapping or not keys) and key not in keys:
             raise KeyError(f"the schema has no {key!r}; it has {keys}")
         part = getattr(tree, key) if by_name else tree[key]
         return part if part is None else as_schema(part)
 
     def __iter__(self) -> Iterator[Any]:
         """Iterate as the outermost container does: over keys, or over the schemas of its items."""
-        keys = _nodes.keys_of(self._node)
-        if _nodes.is_mapping(self._node):
-            return (keys[position] for position in _nodes.key_order(self._node))
-        return (self[key] for key in keys)
+        outer = self._outermost()
+        if outer.order is not None:
+            return (outer.steps[position] for position in outer.order)
+        return (self[key] for key in outer.steps)
+
+    def _outermost(self) -> Container:
+        part = part_of(self._node)
+        return part if isinstance(part, Container) else Container("tuple", tuple, ())
 
     def _key(self) -> tuple[Any, ...]:
-        return wrap(self._node), tuple(self._leaves())
+        return unordered(self._node), tuple(self._leaves())
 
     def __eq__(self, other: object) -> bool:
         return self._key() == other._key() if type(other) is NestSchema else NotImplemented
@@ -170,24 +186,24 @@ class NestSchema(Schema):
         return f"NestSchema({label}\n{body}\n)" if lines else f"NestSchema({label})"
 
 
-def _unpickle(node: _nodes.Node, leaves: list[Any]) -> NestSchema:
+def _unpickle(node: Node, leaves: list[Any]) -> NestSchema:
     return NestSchema(engine().unflatten(node, leaves))
 
 
-def _outline(node: _nodes.Node, leaves: Iterator[Any]) -> tuple[str, list[str]]:
+def _outline(node: Node, leaves: Iterator[Any]) -> tuple[str, list[str]]:
     """Give what to write beside a part's key, and the lines to write under it."""
-    if node is None or node[0] == _kinds.VARIABLE:
+    part = part_of(node)
+    if isinstance(part, Leaf):
         leaf = next(leaves)
         return "None" if leaf is None else leaf._summary(), []
-    if node[0] > _kinds.VARIABLE:
-        return "(tied)" if node[0] == _kinds.TIE else repr(_nodes.static_value(node)), []
-    parts = [_outline(child, leaves) for child in node[4]]
-    keys, lines = _nodes.keys_of(node), []
-    for position in _nodes.key_order(node):
+    if not isinstance(part, Container):
+        return "(tied)" if isinstance(part, Tie) else render(node), []
+    parts, lines = [_outline(child, leaves) for child in part.children], []
+    for position in part.order or range(len(parts)):
         label, below = parts[position]
-        lines.append(f"{format_path([keys[position]])}: {label}".rstrip())
+        lines.append(f"{format_path([part.steps[position]])}: {label}".rstrip())
         lines += [f"  {line}" for line in below]
-    return "" if node[1] is dict and lines else node[1].__name__, lines
+    return "" if part.cls is dict and lines else part.cls.__name__, lines
 
 
 def as_schema(tree: Any) -> Schema:

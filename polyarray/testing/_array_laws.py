@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import polyarray as pa
 from polyarray import nest
-from polyarray.backend._dtypes import address, aligned_empty
+from polyarray.backend import address, aligned_empty
 from polyarray.testing import _strategies
 from polyarray.testing._laws import Laws, assert_same_bits, to_numpy
 

@@ -8,11 +8,18 @@ import numpy as np
 from hypothesis import strategies as st
 
 from polyarray import nest
-from polyarray._conversion import convert
-from polyarray.backend import DType, HostArray, _dtypes
-from polyarray.backend._default import BackendLike, get_backend
-from polyarray.schema import BATCH, TIMESTEPS, NestSchema, Schema, VariableSchema
-from polyarray.schema._schemas import as_schema
+from polyarray.backend import (
+    BackendLike,
+    DType,
+    HostArray,
+    as_dtype,
+    dtype_info,
+    dtype_limits,
+    get_backend,
+    is_inexact,
+)
+from polyarray.schema import BATCH, TIMESTEPS, NestSchema, Schema, VariableSchema, as_schema
+from polyarray.state import convert
 
 _NAMES = (
     "float32 int32 bool uint8 int8 int16 int64 uint16 uint32 uint64 "
@@ -35,7 +42,7 @@ def dtypes(backend: BackendLike = "numpy") -> st.SearchStrategy[DType]:
     dtype('complex64')
     """
     target = get_backend(backend)
-    known = [_dtypes.as_dtype(name) for name in _NAMES.split()]
+    known = [as_dtype(name) for name in _NAMES.split()]
     return st.sampled_from(
         [x for x in known if target.narrow(x) == x and target.native_dtype(x) is not None]
     )
@@ -121,7 +128,7 @@ def values(schema: Any, *, backend: BackendLike = "numpy", **dims: Any) -> st.Se
 
 
 def _extremes(dtype: DType) -> st.SearchStrategy[Any]:
-    if not _dtypes.is_inexact(dtype):
-        return st.sampled_from(_dtypes.limits(dtype))
-    info = _dtypes.info(dtype)
+    if not is_inexact(dtype):
+        return st.sampled_from(dtype_limits(dtype))
+    info = dtype_info(dtype)
     return st.sampled_from([-0.0, np.inf, -np.inf, np.nan, info.max, info.tiny])

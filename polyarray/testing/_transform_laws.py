@@ -99,7 +99,8 @@ class TransformLaws(Laws):
     def test_a_missing_transform_is_a_backend_error(self) -> None:
         x = self._native(np.ones(2, np.float32))
         total = self.backend.xp.sum
-        for part, transform in [("jit", pa.jit), ("vmap", pa.vmap), ("vjp", pa.grad)]:
+        transforms: dict[str, Any] = {"jit": pa.jit, "vmap": pa.vmap, "vjp": pa.grad}
+        for part, transform in transforms.items():
             if getattr(type(self.backend), part) is getattr(pa.Backend, part):
                 with pytest.raises(pa.BackendError, match="backend has no"):
                     transform(lambda array: total(array))(x)

@@ -1,16 +1,34 @@
 """Calls a function of one framework with the arrays of another, and carries gradients back."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from polyarray._errors import BackendError, ConversionError, located
-from polyarray.backend import Array, Backend, FlatFunction, HostArray, Spec, _dtypes
-from polyarray.backend._default import BackendLike, get_backend, host_backend
-from polyarray.backend._move import adopt, beside, cast, host_values, move
-from polyarray.transforms._flat import Arguments, FlatCall, Frame, standing_for
+from polyarray.backend import (
+    Array,
+    Backend,
+    BackendLike,
+    FlatFunction,
+    HostArray,
+    Spec,
+    adopt,
+    cast,
+    dtype_of,
+    get_backend,
+    host_backend,
+    host_values,
+    is_inexact,
+    move,
+    place_with,
+)
+from polyarray.state import unnoted
+from polyarray.transforms._binding import Binder, Call
+from polyarray.transforms._flat import FlatCall, Frame, converted
+from polyarray.transforms._wrapping import standing_for
 
 _COMPARED_VALUES = 1024
 
@@ -26,18 +44,19 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     >>> x.grad
     tensor(1.)
     """
-    home = get_backend(backend)
+    home, bind = get_backend(backend), Binder()
 
     @standing_for(fn)
     def bridged(*args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs)
+        arguments = bind(args, kwargs)
         caller = arguments.backend
-        flat = FlatCall(fn, arguments.frame, home)
+        flat = FlatCall(fn, arguments.frame(), home)
         if caller is home:
             outputs = flat(arguments.arrays)
             return flat.output.fill(outputs)
         call = _Call(flat, arguments, home)
-        outputs = caller.custom_vjp(call, arguments.arrays)
+        with unnoted():  # The function runs again at each call, outside any trace.
+            outputs = caller.custom_vjp(call, arguments.arrays)
         return (call.promised or flat.output).fill(outputs)
 
     return bridged
@@ -46,13 +65,13 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
 class _Call:
     """The `ForeignCall` that the caller's backend is handed."""
 
-    def __init__(self, flat: FlatCall, arguments: Arguments, home: Backend) -> None:
-        self._flat, self._frame, self._home = flat, arguments.frame, home
+    def __init__(self, flat: FlatCall, arguments: Call, home: Backend) -> None:
+        self._flat, self._frame, self._home = flat, arguments.frame(), home
         self._caller = caller = arguments.backend
         self._inputs = []
         for index, array in enumerate(arguments.arrays):
             try:
-                self._inputs.append((caller.shape(array), _dtypes.dtype_of(array, caller)))
+                self._inputs.append((caller.shape(array), dtype_of(array, caller)))
             except ConversionError as error:
                 raise located(error, self._frame.path(index)) from None
         self._output_dtypes: list[Any] = []
@@ -60,21 +79,18 @@ class _Call:
         """The frame of the results, if a trace had to know it before any values."""
 
     def _to_home(self, arrays: list[Array]) -> list[Array]:
-        moved: list[Array] = []
-        try:
-            for array in arrays:
-                moved.append(move(array, self._home))
-        except ConversionError as error:
-            raise located(error, self._frame.path(len(moved))) from error.__cause__
-        return moved
+        conversion = functools.partial(move, target=self._home)
+        return converted(
+            list(arrays), [(i, conversion) for i in range(len(arrays))], self._frame.path
+        )
 
     def _to_caller(self, outputs: list[Array], inputs: list[Array]) -> list[Array]:
         """Bring results back to the arguments' device, since the function may run on another."""
         caller = self._caller
-        moved = [move(output, caller) for output in outputs]
+        moved = [move(output, caller, copy=caller.mutable or None) for output in outputs]
         if not inputs or not caller.on_one_device(inputs):
             return moved
-        return [beside(output, caller, inputs[0]) for output in moved]
+        return [place_with(output, caller, inputs[0]) for output in moved]
 
     def run(self, arrays: list[Array]) -> list[Array]:
         return self._to_caller(self._flat(self._to_home(arrays)), arrays)
@@ -87,19 +103,19 @@ class _Call:
 
     def _vjp(self, arrays: list[Array], target: Backend) -> tuple[list[Array], FlatFunction]:
         home = self._home
-        wanted = [i for i, (_, dtype) in enumerate(self._inputs) if _dtypes.is_inexact(dtype)]
+        wanted = [i for i, (_, dtype) in enumerate(self._inputs) if is_inexact(dtype)]
         outputs, pullback = home.vjp(self._flat, self._to_home(arrays), wanted)
 
         def pull(cotangents: list[Array]) -> list[Array]:
             given = [
-                beside(cast(cotangent, dtype, home), home, output)
-                if _dtypes.is_inexact(dtype := _dtypes.dtype_of(output, home))
+                place_with(cast(cotangent, dtype, home), home, output)
+                if is_inexact(dtype := dtype_of(output, home))
                 else None
                 for output, cotangent in zip(outputs, cotangents)
             ]
             found = dict(zip(wanted, pullback(given)))
             return [
-                beside(cast(found[index], dtype, target), target, array)
+                place_with(cast(found[index], dtype, target), target, array)
                 if index in found
                 else target.xp.zeros_like(array)
                 for index, (array, (_, dtype)) in enumerate(zip(arrays, self._inputs))
@@ -137,7 +153,7 @@ class _Call:
             outputs = self._flat(arrays)
             shapes = [home.shape(output) for output in outputs]
             if all(s is not None and all(isinstance(n, int) for n in s) for s in shapes):
-                dtypes = [self._caller.narrow(_dtypes.dtype_of(y, home)) for y in outputs]
+                dtypes = [self._caller.narrow(dtype_of(y, home)) for y in outputs]
                 found.append([Spec(shape or (), dtype) for shape, dtype in zip(shapes, dtypes)])
             return outputs
 

@@ -1,65 +1,68 @@
 """Compiles a function once for each kind of call."""
 
-import threading
+import functools
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
-from polyarray.backend import FlatFunction
-from polyarray.backend._registry import HOST
-from polyarray.transforms._flat import Arguments, FlatCall, bound_module, standing_for
+from polyarray._tree import Static
+from polyarray.backend import Array, Backend
+from polyarray.transforms._binding import Binder
+from polyarray.transforms._flat import FlatCall
+from polyarray.transforms._traces import Trace, Traces
+from polyarray.transforms._wrapping import Configured, bound_module, standing_for
 
-_MOST_TRACES = 128
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
-def jit(fn: Callable[..., Any]) -> Callable[..., Any]:
+def jit(
+    fn: Callable[_Arguments, _Result], *, fuse: bool | None = None, history: bool | None = None
+) -> Callable[_Arguments, _Result]:
     """Compile a pure function with the framework that its arguments belong to.
 
-    It is traced again for other structures, static values, shapes or dtypes. If `fn` is a Module
-    or a method of one, that Module counts as an argument.
+    It is traced again for other structures, static values, shapes or dtypes. It always uses the
+    current value of each Variable that it reads.
+
+    Args:
+        fn: A pure function. If it is a Module or a method of one, that counts as an argument.
+        fuse: `True` compiles with XLA on TensorFlow and Inductor on torch. `False` replays the
+            recorded graph, which starts sooner. By default only torch uses its compiler.
+        history: On torch, whether `backward()` flows through a call. By default it doesn't, and
+            a `backward()` that misses a gradient for that reason warns.
 
     >>> pa.jit(lambda tree: tree["x"] * 2)({"x": jnp.ones(2)})
     Array([2., 2.], dtype=float32)
     """
     module, function = bound_module(fn)
     if module is not None:
-        return types.MethodType(jit(function), module)
-    traces: dict[Any, tuple[FlatCall, FlatFunction]] = {}
-    lock = threading.Lock()
+        return types.MethodType(jit(function, fuse=fuse, history=history), module)
+    bind, traces, configured = Binder(), Traces(), Configured(fn, fuse, history)
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs)
-        key = _key(arguments)
-        entry = None if key is None else traces.get(key)
-        if entry is not None:
-            outputs = entry[1](arguments.arrays)
-            return entry[0].output.fill(outputs)
-        flat = FlatCall(fn, arguments.frame, arguments.backend)
-        # Unknown sizes mean that an outer trace is running, and this call becomes part of it.
-        run = (
-            flat if key is None and arguments.backend.name != HOST else arguments.backend.jit(flat)
-        )
-        outputs = run(arguments.arrays)
-        if key is not None:
-            with lock:
-                traces[key] = flat, run
-                if len(traces) > _MOST_TRACES:  # A static value that changes at every step.
-                    del traces[next(iter(traces))]
-        return flat.output.fill(outputs)
+        call = bind(args, kwargs)
+        layout, _, node, leaves, arrays = call
+        backend = layout.backend
+        if layout.signature is None:
+            # Unknown sizes mean that an outer trace is running, and this call becomes part of it.
+            flat = FlatCall(fn, call.frame(), backend)
+            outputs = (backend.jit(flat) if backend.is_host else flat)(arrays)
+            return flat.output.fill(outputs)
+        statics = layout.static_places and Static([leaves[i] for i in layout.static_places])
+        key = layout.signature, backend.modes(), statics or None
+        trace = traces.find(key)
+        if trace is not None:
+            outputs = trace.run(arrays + trace.values() if trace.variables else arrays)
+        else:
+            trace = Trace(fn, call.frame(), backend, call.models())
+            outputs = trace.settle(functools.partial(_start, trace, configured[backend], arrays))
+            traces.add(key, trace)
+        return trace.result(outputs, node, leaves)
 
     return compiled
 
 
-def _key(arguments: Arguments) -> Any:
-    """Identify the trace for a call. There is none on NumPy, or for sizes that aren't known."""
-    backend = arguments.backend
-    if backend.name == HOST:
-        return None
-    shapes = tuple([backend.shape(array) for array in arguments.arrays])
-    if None in shapes or not all(type(size) is int for shape in shapes for size in shape or ()):
-        return None
-    dtypes = tuple([array.dtype for array in arguments.arrays])
-    # A native model is compared by identity, which would miss a switch to evaluation mode.
-    modes = tuple([getattr(model.value, "training", None) for model in arguments.models])
-    return backend, arguments.frame.key(), shapes, dtypes, modes
+def _start(trace: Trace, backend: Backend, arrays: list[Array]) -> list[Array]:
+    trace.run = backend.jit(trace)
+    return trace.run(arrays + trace.values())

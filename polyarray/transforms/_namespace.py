@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from polyarray.backend._registry import owner
-from polyarray.nest._arrays import backend_of
+from polyarray.backend import owner
+from polyarray.state import backend_of
 
 
 def array_namespace(*trees: Any) -> Any:

@@ -4,14 +4,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from polyarray._errors import impure
-from polyarray._variables import in_transform
+from polyarray._tree import FILLED, engine
+from polyarray.backend import Backend, impure
 from polyarray.module import Module
-from polyarray.nest import _nodes
-from polyarray.nest._engine import engine
+from polyarray.state import in_transform
 
 
-def call_pure(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+def call_pure(fn: Callable[..., Any], arguments: dict[str, Any], backend: Backend) -> Any:
     """Call `fn` with `arguments["args"]` and `arguments["kwargs"]`, which are its own copies."""
     modules: list[Module] = []
 
@@ -21,7 +20,7 @@ def call_pure(fn: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
     engine().flatten(arguments, note)
     before = [_state(module) for module in modules]
-    token = in_transform.set(True)
+    token = in_transform.set(backend)
     try:
         result = fn(*arguments["args"], **arguments["kwargs"])
     finally:
@@ -39,7 +38,7 @@ def _state(module: Module) -> dict[str, tuple[Any, list[Any], Any]]:
     return {
         name: (value, *engine().flatten(value, _is_module))
         for name, value in vars(module).items()
-        if name != _nodes.FILLED
+        if name != FILLED
     }
 
 

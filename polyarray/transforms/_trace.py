@@ -1,27 +1,33 @@
 """Traces a function once, for every size of its named dimensions."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
-from polyarray import nest
 from polyarray._errors import BackendError, ConversionError, located
-from polyarray._variables import Variable
-from polyarray.backend import Array
-from polyarray.backend._default import BackendLike, get_backend
-from polyarray.backend._move import cast
-from polyarray.backend._registry import HOST, owner
-from polyarray.nest._engine import engine
-from polyarray.schema import NestSchema, schema_of
-from polyarray.transforms._flat import FlatCall, Frame, bound_module, standing_for
+from polyarray._tree import count_leaves, match
+from polyarray.backend import Backend, BackendLike, Spec, cast, get_backend, owner
+from polyarray.schema import NestSchema, schema_layout
+from polyarray.transforms._flat import FlatCall, Frame
+from polyarray.transforms._traces import Trace, Traces
+from polyarray.transforms._wrapping import Configured, standing_for
+
+_Result = TypeVar("_Result")
 
 
-def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) -> Callable[..., Any]:
+def trace(
+    fn: Callable[..., _Result],
+    *schemas: Any,
+    backend: BackendLike = None,
+    history: bool | None = None,
+) -> Callable[..., _Result]:
     """Trace `fn` with placeholders, and give a function that validates its arguments and runs it.
 
     Args:
-        fn: A pure function.
+        fn: A pure function. It always uses the current value of each Variable that it reads.
         *schemas: The schema of each argument.
         backend: The framework to trace with, if not the default backend.
+        history: On torch, whether `backward()` flows through a call, as for `jit`.
 
     >>> total = pa.trace(lambda x: x.sum(), pa.VariableSchema([pa.BATCH], "int32"), backend="jax")
     >>> total(np.arange(3, dtype=np.int32)), total(np.arange(5, dtype=np.int32))
@@ -29,60 +35,47 @@ def trace(fn: Callable[..., Any], *schemas: Any, backend: BackendLike = None) ->
     """
     named = standing_for(fn)
     target = get_backend(backend)
-    # A trace sees a later write to a framework's variable, but not an array that replaces another.
-    module = None if target.variable_types or target.name == HOST else bound_module(fn)[0]
-    variables = list(engine().survey(module)[2])
-    if variables:
-        fn = _with_values(fn, variables)
+    configured, traces = Configured(fn, history=history)[target], Traces()
+    schema = NestSchema({"args": schemas, "kwargs": {}})
+    node, places, specs = schema_layout(schema, target)
+    frame = Frame(node, [None] * count_leaves(node), places)
 
-    def values() -> dict[str, Any]:
-        return {"values": [variable.value for variable in variables]} if variables else {}
+    def current() -> Trace:
+        found = traces.find(target.modes())
+        if found is None:
+            found = Trace(fn, frame, target, [])
+            found.settle(functools.partial(_start, found, configured, specs))
+            traces.add(target.modes(), found)
+        return found
 
-    schema = NestSchema({"args": schemas, "kwargs": nest.map(schema_of, values())})
-    specs = schema._specs(target)
-    places = tuple([place for place, rule in enumerate(schema._rules) if rule is not None])
-    frame = Frame(schema._node, [None] * len(schema._rules), places)
-
-    def build() -> tuple[FlatCall, Any]:
-        flat = FlatCall(fn, frame, target)
-        return flat, target.trace(flat, specs)
-
-    # NumPy runs the function at each call, and calls in two threads must not share its result.
-    built = None if target.name == HOST else build()
+    if not target.is_host:
+        current()
 
     @named
     def traced(*args: Any) -> Any:
-        arguments = {"args": args, "kwargs": values()}
+        arguments = {"args": args, "kwargs": {}}
         schema.validate(arguments)
-        leaves = engine().match(frame.node, arguments, None)
+        leaves = match(node, arguments, "the schemas", "the arguments")
         arrays = []
         for index, (place, spec) in enumerate(zip(places, specs)):
             source = owner(type(leaves[place]))
-            if source is not None and source.name not in (HOST, target.name):
+            if source is not None and not source.is_host and source.name != target.name:
                 text = f"the function was traced with {target.name}, but was given {source.name}"
                 raise located(BackendError(f"{text} arrays; use pa.convert"), frame.path(index))
             try:
                 arrays.append(cast(leaves[place], spec.dtype, target))
             except ConversionError as error:
                 raise located(error, frame.path(index)) from error.__cause__
-        flat, run = built or build()
-        outputs = run(arrays)
-        return flat.output.fill(outputs)
+        if target.is_host:  # It runs the function at each call.
+            flat = FlatCall(fn, frame, target)
+            outputs = target.trace(flat, specs)(arrays)
+            return flat.output.fill(outputs)
+        found = current()
+        return found.result(found.run(arrays + found.values()), node, frame.statics)
 
     return traced
 
 
-def _with_values(fn: Callable[..., Any], variables: list[Variable]) -> Callable[..., Any]:
-    """Make a function that lends the Variables other values for the length of a call."""
-
-    def call(*args: Any, values: list[Array]) -> Any:
-        own = [variable._value for variable in variables]
-        try:
-            for variable, value in zip(variables, values):
-                variable._value = value
-            return fn(*args)
-        finally:
-            for variable, value in zip(variables, own):
-                variable._value = value
-
-    return call
+def _start(trace: Trace, backend: Backend, specs: list[Spec]) -> None:
+    read = [Spec(variable.shape, backend.narrow(variable.dtype)) for variable in trace.variables]
+    trace.run = backend.trace(trace, specs + read)

@@ -3,15 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from polyarray._arguments import as_integer, check_axis
 from polyarray._errors import BackendError, NestError, Path, format_path
-from polyarray.backend import Array
-from polyarray.nest import _kinds, flatten_with_paths
-from polyarray.nest._arrays import as_integer, check_axis
-from polyarray.nest._structure import paths, places
-from polyarray.transforms._flat import Arguments, FlatCall, standing_for
+from polyarray._tree import paths, roles, ties
+from polyarray.backend import Array, cast
+from polyarray.nest import flatten_with_paths
+from polyarray.transforms._binding import Binder, Call, float_sizes
+from polyarray.transforms._flat import FlatCall
+from polyarray.transforms._wrapping import Configured, standing_for
 
 
-def vmap(fn: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
+def vmap(
+    fn: Callable[..., Any], in_axes: Any = 0, *, history: bool | None = None
+) -> Callable[..., Any]:
     """Make a function that applies `fn` along an axis, which comes first in every result.
 
     Args:
@@ -19,10 +25,12 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
         in_axes: The axis of every array, or a tuple with an entry for each positional argument.
             An entry is an axis, `None` for an argument that isn't mapped, or a nest of those.
             With a tuple, keyword arguments are mapped along axis 0.
+        history: On torch, whether `backward()` flows through a call, as for `jit`.
 
     >>> pa.vmap(lambda w, x: w @ x, in_axes=(None, 0))(np.ones(2), np.eye(2) * 3)
     array([3., 3.])
     """
+    bind, configured = Binder(), Configured(fn, history=history)
     is_uniform = not isinstance(in_axes, (tuple, list))
     entries = [((), in_axes)] if is_uniform else flatten_with_paths({"args": in_axes, "kwargs": 0})
     by_prefix = {
@@ -36,9 +44,9 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
             raise NestError(
                 f"in_axes has {len(in_axes)} entries for {len(args)} positional arguments"
             )
-        arguments = Arguments(args, kwargs)
-        axes = _axes(arguments, by_prefix)
-        flat = FlatCall(fn, arguments.frame, arguments.backend)
+        call = bind(args, kwargs)
+        axes = _axes(call, by_prefix)
+        flat = FlatCall(fn, call.frame(), call.backend)
         seen = set()
 
         def row(arrays: list[Array]) -> list[Array]:
@@ -48,7 +56,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0) -> Callable[..., Any]:
                 raise BackendError("the rows' results differ in more than their arrays' values")
             return outputs
 
-        outputs = arguments.backend.vmap(row, arguments.arrays, axes)
+        outputs = configured[call.backend].vmap(row, _as_for_one_object(call, axes), axes)
         return flat.output.fill(outputs)
 
     return mapped
@@ -61,23 +69,37 @@ def _axis_at(path: Path, by_prefix: dict[Path, int | None]) -> int | None:
     raise NestError(f"at {format_path(path)}: in_axes gives no axis for this array")
 
 
-def _axes(arguments: Arguments, by_prefix: dict[Path, int | None]) -> list[int | None]:
+def _as_for_one_object(call: Call, axes: list[int | None]) -> list[Array]:
+    """Give the floats of stacked Objects the width that those of one Object would get."""
+    backend, arrays = call.backend, list(call.arrays)
+    stacked = [
+        index
+        for index, (array, axis) in enumerate(zip(arrays, axes))
+        if axis is not None and backend.numpy_dtype(array.dtype) == np.dtype(np.float64)
+        if len(backend.shape(array) or ()) == 1
+    ]
+    around = roles(call.node) if stacked else []
+    stacked = [index for index in stacked if around[call.layout.places[index]] == "object"]
+    if stacked and float_sizes([x for i, x in enumerate(arrays) if i not in stacked]) - {8}:
+        for index in stacked:
+            arrays[index] = cast(arrays[index], np.dtype(np.float32), backend)
+    return arrays
+
+
+def _axes(call: Call, by_prefix: dict[Path, int | None]) -> list[int | None]:
     """Give each array's axis, once the mapped axes are known to agree in size."""
-    frame = arguments.frame
-    leaf_paths = paths(frame.node)
-    for path, place in places(frame.node):
-        if place and place[0] == _kinds.TIE:
-            first = leaf_paths[place[3]]
-            if _axis_at(path, by_prefix) != _axis_at(first, by_prefix):
-                raise NestError(
-                    f"at {format_path(path)}: in_axes differs for the same Variable at "
-                    f"{format_path(first)}"
-                )
+    leaf_paths = paths(call.node)
+    for path, first in ties(call.node).items():
+        if _axis_at(path, by_prefix) != _axis_at(first, by_prefix):
+            raise NestError(
+                f"at {format_path(path)}: in_axes differs for the same Variable at "
+                f"{format_path(first)}"
+            )
     axes: list[int | None] = []
     sizes: dict[int, Path] = {}
-    for place, array in zip(frame.places, arguments.arrays):
+    for place, array in zip(call.layout.places, call.arrays):
         path = leaf_paths[place]
-        axis, shape = _axis_at(path, by_prefix), arguments.backend.shape(array)
+        axis, shape = _axis_at(path, by_prefix), call.backend.shape(array)
         if axis is not None and shape is not None:
             axis = check_axis(axis, len(shape), path)
             if isinstance(shape[axis], int):

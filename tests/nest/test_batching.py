@@ -4,8 +4,7 @@ import pickle
 import gymnasium
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import BACKENDS, FRAMEWORKS, f32, host, plain
 
 import polyarray as pa

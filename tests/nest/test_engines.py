@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures
 import contextlib
+import functools
 import gc
 import operator
 import os
@@ -13,12 +14,11 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import polyarray as pa
 from polyarray import nest, testing
-from polyarray.nest import _engine
+from polyarray._tree import _engine
 
 IS_PURE = bool(os.environ.get("POLYARRAY_PURE_PYTHON"))
 
@@ -37,6 +37,48 @@ class Subclass(np.ndarray):
     pass
 
 
+class Bound(functools.partial):
+    pass
+
+
+class Table(collections.UserDict):
+    pass
+
+
+class Rows(list):
+    pass
+
+
+class Single(collections.namedtuple("Single", "content")):
+    pass
+
+
+def labelled(container):
+    container.source = "replay"
+    return container
+
+
+def capturing(wrap, content):
+    box = Box(content)
+    box.act = wrap(box)
+    return box
+
+
+OTHER = Box(pa.variable(0.0))
+CALLABLES = st.sampled_from(
+    [
+        lambda box: np.tanh,
+        lambda box: abs,
+        lambda box: OTHER.reset,
+        lambda box: lambda: box,
+        lambda box: lambda content=box.content: content,
+        lambda box: Bound(repr, box),
+        lambda box: functools.partial(repr, [box.content]),
+        lambda box: pa.jit(box.reset),
+        lambda box: pa.vmap(box.reset),
+    ]
+)
+SUBCLASSES = st.sampled_from([lambda x: Table(a=x), lambda x: Rows([x]), Single])
 SHARED = [pa.variable([1.0, 2.0]), pa.variable(3)]
 LEAVES = st.sampled_from(
     [
@@ -50,7 +92,11 @@ LEAVES = st.sampled_from(
     ]
 )
 PARTS = testing.nests(LEAVES, 4)
-TREES = testing.nests(LEAVES | PARTS.map(Box) | PARTS.map(Sim), 5)
+CONTAINERS = st.builds(operator.call, SUBCLASSES, PARTS)
+MODULES = PARTS.map(Box) | PARTS.map(Sim) | st.builds(capturing, CALLABLES, PARTS)
+TREES = testing.nests(
+    LEAVES | MODULES | MODULES.map(Box) | CONTAINERS | CONTAINERS.map(labelled), 5
+)
 
 
 def describe(value):
@@ -60,7 +106,10 @@ def describe(value):
         return repr(leaf)
 
     leaves, structure = nest.flatten(value)
-    return repr(structure), list(map(exact, leaves))
+    parts = []
+    with python_engine():
+        nest.flatten(value, is_leaf=parts.append)
+    return repr(structure), list(map(exact, leaves)), [getattr(x, "source", 0) for x in parts]
 
 
 @contextlib.contextmanager
@@ -90,6 +139,7 @@ def operations(tree, other):
         lambda: nest.unflatten(nest.structure(tree), nest.leaves(other)),
         lambda: nest.map(lambda x: x, tree),
         lambda: nest.map(lambda x: (1, 2), tree),
+        lambda: nest.map(lambda x: SHARED[1], tree),
         lambda: nest.map(lambda x, y: y, tree, other),
         lambda: nest.stack([tree, other, tree]),
         lambda: nest.stack([tree, other], skip_none=True),
@@ -102,15 +152,17 @@ def operations(tree, other):
 
 
 def test_the_accelerator_is_in_use_unless_it_is_turned_off():
-    assert (_engine.accelerator() is None) == IS_PURE, _engine.status
+    assert (_engine.accelerator() is None) == IS_PURE, _engine.accelerator_status
 
 
 @settings(max_examples=20 if IS_PURE else 300)
 @given(TREES, st.data())
 def test_both_engines_give_the_same_results_and_errors(tree, data):
-    changed = nest.map(
-        lambda x: data.draw(LEAVES) if data.draw(st.integers(0, 3)) == 3 else x, tree
-    )
+    changed = tree
+    with contextlib.suppress(pa.NestError):  # It has a callable that captures its Module.
+        changed = nest.map(
+            lambda x: data.draw(LEAVES) if data.draw(st.integers(0, 3)) == 3 else x, tree
+        )
     other = data.draw(st.sampled_from([changed, changed, tree]) | TREES)
     node = nest.structure(tree)._node
     for call in operations(tree, other):
@@ -119,6 +171,8 @@ def test_both_engines_give_the_same_results_and_errors(tree, data):
             assert outcome(call) == fast
     with python_engine():
         assert nest.structure(tree)._node == node
+        described = _engine.engine().describe(nest.leaves(tree))
+    assert _engine.engine().describe(nest.leaves(tree)) == described
 
 
 def test_more_sets_of_keys_than_the_cache_holds_keep_their_order():
@@ -223,6 +277,7 @@ def test_no_reference_leaks_on_any_path():
     leaf, key, variable = np.ones((2, 2), np.float32), OddKey(1), pa.variable([1.0])
     static = frozenset([1])
     tree = {"a": [leaf, (leaf, 1.5)], "m": Box([variable, variable, static, Sim(2.0)]), key: leaf}
+    tree["c"] = [capturing(lambda box: OTHER.reset, leaf), labelled(Single(leaf))]
     simple = {"a": leaf, "o": collections.OrderedDict(b=testing._strategies.Pair(leaf, leaf))}
     cycle = [leaf]
     cycle.append(cycle)
@@ -234,6 +289,7 @@ def test_no_reference_leaks_on_any_path():
         lambda: nest.map(lambda x: 1 / 0, tree),
         lambda: nest.flatten(tree, is_leaf=lambda part: part is static and 1 / 0),
         lambda: nest.flatten(cycle),
+        lambda: _engine.engine().describe([leaf, static]),
     ]
     watched = [leaf, key, variable, variable.value, static, tree, simple, Box, Sim, leaf.dtype]
 

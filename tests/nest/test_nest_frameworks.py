@@ -170,3 +170,13 @@ def test_gradients_flow_through_batching(framework):
 def test_stacking_into_jax_refuses_a_value_that_would_wrap():
     with pytest.raises(pa.ConversionError, match=r"at time: .*JAX_ENABLE_X64"):
         nest.stack([{"time": 1_700_000_000_000}], backend="jax")
+
+
+@pytest.mark.parametrize("batch", [(4, 3), (3, 3)])
+def test_a_tensordict_loses_just_the_batch_axis_that_is_dropped(batch):
+    inner = TensorDict({"y": torch.zeros(*batch, 3)}, batch)
+    tree = TensorDict({"x": torch.zeros(*batch, 5), "inner": inner}, batch)
+    for item in (nest.unstack(tree)[0], nest.take(tree, 1), nest.unstack(inner)[0]):
+        assert item.batch_size == (3,)
+    assert nest.take(tree, [0, 1]).batch_size == (2, 3)
+    assert nest.map(lambda x: x.sum(-1), tree).batch_size == batch

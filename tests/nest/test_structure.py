@@ -9,8 +9,7 @@ import types
 import numpy as np
 import pytest
 import tree as dm_tree
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import polyarray as pa
 from polyarray import nest, testing

@@ -9,8 +9,7 @@ import torch
 from support import f32, native_jit, plain
 
 import polyarray as pa
-from polyarray import BATCH, NestSchema
-from polyarray import VariableSchema as Array
+from polyarray import BATCH, NestSchema, VariableSchema as Array
 
 STEP = NestSchema({"obs": Array([3], "float32"), "the reward": Array([], "float32")})
 STEPS = STEP.batched(BATCH)

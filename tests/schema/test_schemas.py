@@ -5,13 +5,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import f32, host, plain
 
 import polyarray as pa
-from polyarray import BATCH, NestSchema, nest, testing
-from polyarray import VariableSchema as Array
+from polyarray import BATCH, NestSchema, VariableSchema as Array, nest, testing
 
 STEP = NestSchema({"obs": Array([BATCH, 2], "float32"), "act": (Array([], "int8"), None)})
 

@@ -3,13 +3,11 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from support import f32
 
 import polyarray as pa
-from polyarray import BATCH, TIMESTEPS, NestSchema, nest, testing
-from polyarray import VariableSchema as Array
+from polyarray import BATCH, TIMESTEPS, NestSchema, VariableSchema as Array, nest, testing
 
 ROW = Array([BATCH], "float32")
 STEP = NestSchema({"obs": Array([3], "float32"), "reward": Array([], "float32")})

@@ -137,3 +137,9 @@ def test_an_unknown_batch_size_passes_through():
 def test_jax_refuses_to_trace_a_bridge(size):
     with pytest.raises(pa.BackendError, match=r"use pa\.jit"):
         pa.trace(pa.bridge(torch.sin, "torch"), pa.VariableSchema([size], "float32"), backend="jax")
+
+
+def test_a_result_can_be_written():
+    result = pa.bridge(lambda x: x + 1, "jax")(np.float32([1]))
+    result += 1
+    assert result.tolist() == [3]

@@ -1,0 +1,138 @@
+"""Reverse-mode derivatives of functions of flat lists of tensors."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from polyarray.backend import Array, FlatFunction
+from polyarray_torch._memory import apart, call_pure, shared
+from polyarray_torch._modes import differentiating, is_nested
+
+_Pullback = Callable[[list[Array | None]], list[Array]]
+
+_CONSTRUCTORS = (torch.asarray, torch.as_tensor, torch.tensor)
+_READERS = (
+    torch.Tensor.item,
+    torch.Tensor.tolist,
+    torch.Tensor.__float__,
+    torch.Tensor.__complex__,
+)
+_WATCHED = frozenset([*_CONSTRUCTORS, *_READERS])
+
+
+class _KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
+    """Steps in where torch would turn a differentiated tensor into a constant."""
+
+    def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if fn in _WATCHED and args and torch.is_grad_enabled():
+            if fn in _READERS and args[0].requires_grad:
+                warnings.warn(
+                    "a value that is being differentiated became a Python number, through which no "
+                    "gradient flows; keep it an array, or return it with has_aux=True",
+                    stacklevel=2,
+                )
+                args = (args[0].detach(),)
+            elif isinstance(args[0], (list, tuple)) and (tensors := _tensors_in(args[0])):
+                return _stacked(args[0], tensors, *args[1:], **kwargs)
+        return fn(*args, **kwargs)
+
+
+def _tensors_in(value: Any) -> list[Array]:
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, torch.Tensor) and is_inexact(value) else []
+
+
+def _stacked(
+    items: Any, tensors: list[Array], dtype: Any = None, device: Any = None, **_: Any
+) -> Array:
+    """Build what torch's constructors would, which read the tensors in a list as numbers."""
+    dtype = dtype or functools.reduce(torch.promote_types, [x.dtype for x in tensors])
+
+    def build(item: Any) -> Array:
+        if isinstance(item, (list, tuple)):
+            return torch.stack([build(part) for part in item])
+        array = torch.as_tensor(item, dtype=dtype, device=device or tensors[0].device)
+        return array.reshape(()) if array.numel() == 1 and isinstance(item, torch.Tensor) else array
+
+    return build(items)
+
+
+def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[Array], _Pullback]:
+    def watched(inputs: list[Array]) -> list[Array]:
+        with _KeepsGradients():
+            return call_pure(fn, inputs)
+
+    if is_nested():
+        return _nested_vjp(watched, arrays, wanted)
+    # Plain autograd takes a third of the time that torch.func does.
+    with _recording_gradients():
+        # Copies of the others, so that a function that writes to one fails without harming it.
+        inputs = [x.detach() for x in arrays]
+        chosen = set(wanted)
+        inputs = [
+            x if i in chosen and not x.is_inference() else x.clone() for i, x in enumerate(inputs)
+        ]
+        sources = [inputs[index].requires_grad_() for index in wanted]
+        token = differentiating.set(True)
+        try:
+            outputs = watched(inputs)
+        finally:
+            differentiating.reset(token)
+
+    def pull(cotangents: list[Array | None]) -> list[Array]:
+        given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None and y.requires_grad]
+        if not (given and sources):
+            return [torch.zeros_like(source) for source in sources]
+        ends, seeds = zip(*given)
+        nested = is_nested()
+        found = torch.autograd.grad(ends, sources, seeds, True, nested, allow_unused=True)
+        found = [torch.zeros_like(x) if g is None else g for x, g in zip(sources, found)]
+        found = [g if g.layout is torch.strided else g.to_dense() for g in found]
+        return found if nested else apart(found, shared(seeds, found))
+
+    # Copies, since an output may be an argument, or something that the pullback needs.
+    return [output.detach().clone() for output in outputs], pull
+
+
+@contextlib.contextmanager
+def _recording_gradients() -> Iterator[None]:
+    if torch.is_grad_enabled():
+        yield
+    else:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+
+
+def _nested_vjp(
+    fn: FlatFunction, arrays: list[Array], wanted: list[int]
+) -> tuple[list[Array], _Pullback]:
+    def of_wanted(chosen: list[Array]) -> tuple[list[Array], list[Array]]:
+        replaced = dict(zip(wanted, chosen))
+        outputs = fn([replaced[i] if i in replaced else x.clone() for i, x in enumerate(arrays)])
+        # torch.func.vjp takes only inexact outputs, and insists on one.
+        return [*filter(is_inexact, outputs), torch.zeros(())], outputs
+
+    with torch.enable_grad():  # Or an LSTM's kernel keeps nothing for its backward pass.
+        inexact, pullback, outputs = torch.func.vjp(
+            of_wanted, [arrays[i] for i in wanted], has_aux=True
+        )
+
+    def pull(cotangents: list[Array | None]) -> list[Array]:
+        if not wanted:
+            return []
+        given = [c for y, c in zip(outputs, cotangents) if is_inexact(y)] + [None]
+        filled = [torch.zeros_like(y) if c is None else c for y, c in zip(inexact, given)]
+        return list(pullback(filled)[0])
+
+    return outputs, pull
+
+
+def is_inexact(array: Array) -> bool:
+    return bool(array.is_floating_point() or array.is_complex())

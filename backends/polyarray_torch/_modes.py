@@ -1,0 +1,46 @@
+"""Asks torch what is going on around a call: outer transforms, autocast and the like."""
+
+from collections.abc import Hashable
+from contextvars import ContextVar
+
+import torch
+
+from polyarray.backend import Array
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+differentiating: ContextVar[bool] = ContextVar("polyarray_torch_differentiating", default=False)
+"""Whether `vjp` is running a function under plain autograd."""
+
+_FAKE = torch._C._TorchDispatchModeKey.FAKE
+
+
+def is_traced(array: Array) -> bool:
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    if type(array) not in PLAIN:
+        return isinstance(array, torch._subclasses.FakeTensor)
+    if torch._C._functorch.is_functorch_wrapped_tensor(array):
+        return True
+    return bool(differentiating.get() and type(array) is torch.Tensor and array.requires_grad)
+
+
+def is_nested() -> bool:
+    """Tell whether an outer transform or trace is running."""
+    return (
+        torch._C._functorch.peek_interpreter_stack() is not None
+        or torch._C._get_dispatch_mode(_FAKE) is not None
+        or differentiating.get()
+    )
+
+
+def ambient() -> Hashable:
+    """Give the settings that change which operations a function records."""
+    autocast = torch._C._is_any_autocast_enabled() and tuple(
+        [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in _DEVICES]
+    )
+    device = torch._C._len_torch_function_stack() and torch.get_default_device()
+    return autocast, device, torch.get_default_dtype()
+
+
+_DEVICES = ("cpu", "cuda", "xpu", "mps")

@@ -1,0 +1,59 @@
+"""Takes trees apart and rebuilds them. It is the only code that knows what a node looks like."""
+
+from polyarray._tree._align import (
+    Difference as Difference,
+    Missing as Missing,
+    align as align,
+    describe_both as describe_both,
+    mismatch as mismatch,
+    with_article as with_article,
+)
+from polyarray._tree._carrying import Carrier as Carrier
+from polyarray._tree._cutting import cut_down as cut_down
+from polyarray._tree._engine import (
+    accelerator as accelerator,
+    accelerator_status as accelerator_status,
+    engine as engine,
+    match as match,
+    python_engine as python_engine,
+)
+from polyarray._tree._folds import (
+    for_frameworks as for_frameworks,
+    paths as paths,
+    places as places,
+    render as render,
+    roles as roles,
+    ties as ties,
+    unordered as unordered,
+)
+from polyarray._tree._kinds import (
+    register as register,
+    register_family as register_family,
+    register_own as register_own,
+)
+from polyarray._tree._nodes import (
+    FILLED as FILLED,
+    MAX_DEPTH as MAX_DEPTH,
+    Node as Node,
+    children_of as children_of,
+)
+from polyarray._tree._parts import (
+    CONTAINER_KINDS as CONTAINER_KINDS,
+    Constant as Constant,
+    Container as Container,
+    Leaf as Leaf,
+    Method as Method,
+    Tie as Tie,
+    container_kind as container_kind,
+    container_of as container_of,
+    node_of as node_of,
+    part_of as part_of,
+)
+from polyarray._tree._python import IsLeaf as IsLeaf, count_leaves as count_leaves
+from polyarray._tree._references import (
+    Reference as Reference,
+    is_plain_object as is_plain_object,
+    references as references,
+)
+from polyarray._tree._static import Static as Static
+from polyarray._tree._subclasses import has_dict as has_dict

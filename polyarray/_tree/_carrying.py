@@ -1,0 +1,97 @@
+"""Gives each result of a compiled function the static values of its own call."""
+
+import copy
+from typing import Any
+
+from polyarray._tree import _nodes
+from polyarray._tree._kinds import (
+    FOREIGN,
+    MAPPING,
+    NAMEDTUPLE,
+    OPAQUE,
+    REGISTERED,
+    SEQUENCE,
+    STATIC,
+    kind_of,
+)
+from polyarray._tree._nodes import Node, Raw
+from polyarray._tree._static import Static
+
+_Spot = int | tuple[int, ...]
+"""The index of a leaf, or the way down to a node."""
+
+
+class Carrier:
+    """Knows which static values of a result came from the arguments, and which are new.
+
+    Equal values share a trace. One that can be changed in place must not be shared by results.
+    """
+
+    def __init__(self, given: tuple[Node, list[Any]], result: tuple[Node, list[Any]]) -> None:
+        self._node, self._leaves = result
+        self._moves: list[tuple[_Spot, _Spot]] = []
+        self._copies: list[tuple[_Spot, Any]] = []
+        wanted = _loose(*result)
+        sources = _loose(*given) if wanted else []
+        by_id = {id(value): spot for spot, value, _ in sources}
+        # A container makes its own data anew each time that it is opened.
+        by_value = {(cls, value): spot for spot, value, cls in reversed(sources) if cls}
+        for spot, value, cls in wanted:
+            source = by_value.get((cls, value)) if cls else by_id.get(id(value))
+            if source is not None:
+                self._moves.append((spot, source))
+            elif not cls and type(value).__hash__ is None:
+                self._copies.append((spot, copy.copy(value)))
+        self.is_needed = bool(self._moves or self._copies)
+
+    def carry(self, node: Node, leaves: list[Any]) -> tuple[Node, list[Any]]:
+        """Give the result's node and leaves for a call with these arguments."""
+        result, own = self._node, list(self._leaves)
+        values = [(spot, _get(node, leaves, source)) for spot, source in self._moves]
+        for spot, value in values + [(spot, copy.copy(value)) for spot, value in self._copies]:
+            if isinstance(spot, int):
+                own[spot] = value
+            else:
+                result = _put(result, spot, value)
+        return result, own
+
+
+def _is_loose(value: Any) -> bool:
+    """Tell whether another object could stand in for this one in a trace's key."""
+    cls: Any = type(value)
+    is_fixed = value is None or isinstance(value, (int, float, complex, str, bytes))
+    return not is_fixed and (kind_of(cls) == OPAQUE or cls.__eq__ is not object.__eq__)
+
+
+def _loose(node: Raw, leaves: list[Any]) -> list[tuple[_Spot, Any, type | None]]:
+    """List such values, and the data of containers, each with its container's class."""
+    found: list[tuple[_Spot, Any, type | None]]
+    found = [(index, leaf, None) for index, leaf in enumerate(leaves) if _is_loose(leaf)]
+    queue: list[tuple[tuple[int, ...], Raw]] = [((), node)]
+    for way, part in queue:
+        if part is None:
+            continue
+        kind, cls, _, aux, children = part
+        if kind == STATIC and _is_loose(_nodes.static_value(part)):
+            found.append((way, _nodes.static_value(part), None))
+        elif kind in (NAMEDTUPLE, MAPPING, SEQUENCE, REGISTERED, FOREIGN) and aux is not None:
+            found.append((way, aux, cls))
+        queue += [((*way, index), child) for index, child in enumerate(children)]
+    return found
+
+
+def _get(node: Raw, leaves: list[Any], spot: _Spot) -> Any:
+    if isinstance(spot, int):
+        return leaves[spot]
+    for index in spot:
+        node = node[4][index]
+    return _nodes.static_value(node) if node[0] == STATIC else node[3]
+
+
+def _put(node: Raw, way: tuple[int, ...], value: Any) -> Raw:
+    kind, cls, keys, aux, children = node
+    if not way:
+        return kind, cls, keys, Static(value) if kind == STATIC else value, children
+    changed = list(children)
+    changed[way[0]] = _put(children[way[0]], way[1:], value)
+    return kind, cls, keys, aux, tuple(changed)

@@ -1,0 +1,187 @@
+"""Sorts types into kinds of leaf and kinds of container."""
+
+import collections
+import functools
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from polyarray._errors import NestError
+from polyarray.backend import (
+    Flatten,
+    Unflatten,
+    active_backends,
+    first_to_claim,
+    load_backend,
+    loaded,
+    owner,
+    remember,
+    runs_at_trace_time,
+    share_class,
+    type_caches,
+)
+
+_T = TypeVar("_T")
+
+# These numbers are repeated in c/accelerator.h. First, what is a leaf outside a Module:
+ARRAY = 0
+FLOAT = 1
+ATOM = 2  # Hashable, and compared as it is.
+OPAQUE = 3  # Compared through a snapshot.
+# Containers, with what their `aux` holds:
+DICT = 4  # For each key in its original order, its position among the sorted keys.
+LIST = 5
+TUPLE = 6
+NAMEDTUPLE = 7  # Its attributes in a Static, if a subclass has any.
+MAPPING = 8  # (as for DICT, a defaultdict's factory), and then its attributes, if any.
+SEQUENCE = 9  # Its attributes.
+DATACLASS = 10
+REGISTERED = 11  # The registered function's own data.
+FOREIGN = 12  # (as for DICT if it is a mapping, the framework's own data, the backend's name)
+PROXY = 13  # Never in a structure: it is replaced by what it wraps.
+MODULE = 14
+OBJECT = 15  # A Module whose floats are leaves.
+VARIABLE = 16  # Its `_settings`. The one child is its `_value`, and adds nothing to a path.
+# Nodes without children:
+TIE = 17  # The index of the leaf where the same Variable was first seen.
+STATIC = 18  # The value, in a Static unless it is an atom.
+METHOD = 19  # The function, which is bound to the nearest Module.
+
+_BUILT_IN = {
+    dict: DICT,
+    list: LIST,
+    tuple: TUPLE,
+    float: FLOAT,
+    collections.OrderedDict: MAPPING,
+    collections.defaultdict: MAPPING,
+    collections.deque: OPAQUE,
+    types.MappingProxyType: MAPPING,
+    types.MethodType: OPAQUE,
+    **dict.fromkeys([complex, set, frozenset, functools.partial], OPAQUE),
+    **dict.fromkeys([type(None), bool, int, str, bytes, type, types.FunctionType], ATOM),
+}
+_families: dict[type, int] = {}
+registered: dict[type, tuple[Flatten, Unflatten]] = {}
+
+kinds: dict[int, int] = {}
+"""The settled kinds, by each class's `id`. Any other class may yet be registered somewhere."""
+type_caches.append(kinds)
+
+
+def register(cls: type[_T], flatten: Callable[[_T], Any], unflatten: Unflatten) -> None:
+    """Make a class a node, for polyarray and for every framework.
+
+    Args:
+        cls: The class. Its subclasses are not affected.
+        flatten: Takes an instance and gives `(children, aux)`.
+        unflatten: Takes `aux, children` and gives an instance.
+
+    >>> class Pair:
+    ...     def __init__(self, a, b):
+    ...         self.a, self.b = a, b
+    >>> nest.register(Pair, lambda p: ((p.a, p.b), None), lambda aux, children: Pair(*children))
+    >>> nest.leaves(Pair(1, [2, 3]))
+    [1, 2, 3]
+    """
+    if not (isinstance(cls, type) and callable(flatten) and callable(unflatten)):
+        raise NestError("register takes a class, a flatten function and an unflatten function")
+    if cls in registered or cls in _BUILT_IN or kind_of(cls) in (ARRAY, MODULE, OBJECT, VARIABLE):
+        raise NestError(f"{cls.__qualname__} already has a meaning in a nest")
+    register_own(cls, flatten, unflatten)
+    active_backends()
+
+
+def register_own(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+    """Register a class of polyarray's at import, when no backend may be loaded."""
+    share_class(cls, flatten, unflatten)
+    registered[cls] = flatten, unflatten
+    kinds.pop(id(cls), None)
+
+
+def register_family(base: type, role: Literal["module", "object", "variable"]) -> None:
+    """Give a class and all its subclasses one of the kinds that the layers above define."""
+    _families[base] = {"module": MODULE, "object": OBJECT, "variable": VARIABLE}[role]
+
+
+def family(kind: int) -> type:
+    return next(base for base, known in _families.items() if known == kind)
+
+
+@runs_at_trace_time
+def kind_of(cls: type) -> int:
+    kind = kinds.get(id(cls))
+    if kind is None:
+        kind = _settled_kind(cls)
+        if kind is None:
+            return _generic_kind(cls)
+        remember(kinds, cls, kind)
+    return kind
+
+
+def _settled_kind(cls: type) -> int | None:
+    if cls in _BUILT_IN:
+        return _BUILT_IN[cls]
+    if cls in registered:
+        return REGISTERED
+    for base in cls.__mro__:
+        if base in _families:
+            return _families[base]
+    if issubclass(cls, np.generic):
+        return FLOAT if issubclass(cls, np.floating) else OPAQUE
+    if issubclass(cls, tuple) and _defines(cls, "_fields") and _defines(cls, "_make"):
+        return NAMEDTUPLE
+    if owner(cls) is not None:
+        return ARRAY
+    if (name := framework_of(cls)) is not None:
+        return PROXY if cls in nest_of(name).proxy_types else FOREIGN
+    return None
+
+
+def _defines(cls: type, name: str) -> bool:
+    """Do `hasattr` without asking the metaclass, which may raise anything."""
+    return any(name in vars(base) for base in cls.__mro__)
+
+
+def packages_of(cls: type) -> set[str]:
+    """Name the packages that define a class and its bases."""
+    return {str(base.__module__).partition(".")[0] for base in cls.__mro__}
+
+
+def _generic_kind(cls: type) -> int:
+    if _defines(cls, "__dataclass_fields__"):
+        return DATACLASS
+    # Gymnasium's Dict space is a Mapping, but it describes data rather than holding any.
+    if issubclass(cls, Mapping) and not (
+        _defines(cls, "sample") and packages_of(cls) & {"gym", "gymnasium"}
+    ):
+        return MAPPING
+    if issubclass(cls, (list, tuple)):
+        return SEQUENCE
+    return OPAQUE if cls.__hash__ is None else ATOM
+
+
+@runs_at_trace_time
+def framework_of(cls: type) -> str | None:
+    return first_to_claim(
+        cls,
+        lambda backend, cls: (
+            backend.nest is not None
+            and (cls in backend.nest.proxy_types or backend.nest.is_node_type(cls))
+        ),
+    )
+
+
+def nest_of(name: str | None) -> Any:
+    return getattr(loaded, _loaded(str(name))).nest
+
+
+@runs_at_trace_time
+def _loaded(name: str) -> str:
+    load_backend(name)  # A structure may have been unpickled in a fresh process.
+    return name
+
+
+def unwrap(proxy: Any) -> Any:
+    return nest_of(framework_of(type(proxy))).unwrap(proxy)

@@ -1,0 +1,275 @@
+"""Opens and rebuilds one container.
+
+A structure is a tree of plain tuples, `(kind, cls, keys, aux, children)`, with `None` for a leaf.
+Two such trees are `==` when they rebuild the same thing, key order included.
+"""
+
+import dataclasses
+import itertools
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from polyarray._errors import NestError
+from polyarray._tree._kinds import (
+    ATOM,
+    DATACLASS,
+    DICT,
+    FOREIGN,
+    LIST,
+    MAPPING,
+    METHOD,
+    MODULE,
+    NAMEDTUPLE,
+    OBJECT,
+    PROXY,
+    REGISTERED,
+    SEQUENCE,
+    STATIC,
+    TUPLE,
+    VARIABLE,
+    framework_of,
+    kind_of,
+    nest_of,
+    registered,
+    unwrap,
+)
+from polyarray._tree._references import state_behind
+from polyarray._tree._static import Static
+from polyarray._tree._subclasses import construct, derived_names, factory_of, own_attributes
+from polyarray.backend import runs_at_trace_time, traced_as
+
+
+class Node:
+    """A structure as the rest of the core sees it: hashable, comparable and otherwise opaque."""
+
+
+Raw = Any
+"""A node as this package sees it."""
+Key = Any
+
+MAX_DEPTH = 200
+
+FILLED = "_filled_"
+"""The attribute in which a rebuilt Module maps paths to leaves that would pass for static."""
+
+
+class _TypedKeys(tuple[Key, ...]):
+    """Keys among which `1`, `1.0` and `True` differ, since each is rebuilt as it was."""
+
+    __slots__ = ()
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, tuple) and Static(tuple(self)) == Static(tuple(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+@traced_as(lambda keys: tuple(keys))
+def _as_keys(keys: list[Key]) -> tuple[Key, ...]:
+    return tuple(keys) if set(map(type, keys)) <= {str, int} else _TypedKeys(keys)
+
+
+def sort_keys(keys: Iterable[Key]) -> tuple[tuple[Key, ...], tuple[int, ...]]:
+    """Give the keys in leaf order, and the position that each original key has among them."""
+    original = list(keys)
+    groups: dict[str, list[int]] = {}
+    for index, key in enumerate(original):
+        # torch.compile in 2.11 can hash a type's name only once it is formatted.
+        groups.setdefault(f"{type(key).__name__}", []).append(index)
+    ranked = [index for name in sorted(groups) for index in _rank(original, groups[name])]
+    order = [0] * len(original)
+    for position, index in enumerate(ranked):
+        order[index] = position
+    return _as_keys([original[index] for index in ranked]), tuple(order)
+
+
+def _rank(keys: list[Key], indices: list[int]) -> list[int]:
+    if all(type(keys[index]) in (str, int) for index in indices) or len(indices) == 1:
+        return sorted(indices, key=lambda index: keys[index])
+    try:
+        ranked = sorted(indices, key=lambda index: keys[index])
+        # Sets and NaN sort without an error, into an order that depends on where they began.
+        if all(keys[a] < keys[b] for a, b in itertools.pairwise(ranked)):
+            return ranked
+    except TypeError:
+        pass
+    return sorted(indices, key=lambda index: repr(keys[index]))
+
+
+def _sorted_items(keys: Iterable[Key], values: Iterable[Any]) -> tuple[Any, Any, list[Any]]:
+    originals = list(values)
+    ranked, order = sort_keys(keys)
+    children = [None] * len(order)
+    for position, value in zip(order, originals):
+        children[position] = value
+    return ranked, order, children
+
+
+def split(kind: int, tree: Any) -> tuple[tuple[Key, ...], Any, Sequence[Any]]:
+    """Open a container into its node's `keys` and `aux`, and its children in leaf order."""
+    if kind == DICT:
+        return _sorted_items(tree, tree.values())
+    if kind in (LIST, TUPLE):
+        return (), None, tuple(tree)
+    if kind in (NAMEDTUPLE, SEQUENCE):
+        return (), own_attributes(kind, tree), tuple(tree)
+    if kind in (MODULE, OBJECT):
+        attributes = vars(tree)
+        names = sorted([name for name in attributes if not name.endswith("_")])
+        return tuple(names), None, [attributes[name] for name in names]
+    if kind == MAPPING:
+        keys, order, children = _sorted_items(tree, [tree[key] for key in tree])
+        aux, extra = (order, factory_of(tree)), own_attributes(kind, tree)
+        return keys, aux if extra is None else (*aux, extra), children
+    if kind == DATACLASS:
+        fields = _field_names(tree)
+        return fields, None, [getattr(tree, name) for name in fields]
+    if kind == REGISTERED:
+        return _split_registered(tree)
+    name = framework_of(type(tree))
+    keys, children, aux = nest_of(name).flatten(tree)
+    order = None
+    # Some mappings, such as a lazy stack of TensorDicts, have other children than their values.
+    if isinstance(tree, Mapping) and all(isinstance(key, str) for key in keys):
+        keys, order, children = _sorted_items(keys, children)
+    return tuple(keys), (order, Static(aux), name), children
+
+
+@runs_at_trace_time
+def _declared(cls: Any) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def _field_names(tree: Any) -> tuple[str, ...]:
+    """List the fields, then whatever `__post_init__` added, which a rebuilt instance needs too."""
+    fields, derived = _declared(type(tree)), derived_names(type(tree))
+    added = [name for name in getattr(tree, "__dict__", ()) if name not in fields + derived]
+    return (*[name for name in fields if hasattr(tree, name)], *sorted(added))
+
+
+def _split_registered(tree: Any) -> tuple[tuple[Key, ...], Any, Sequence[Any]]:
+    result = registered[type(tree)][0](tree)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], Iterable)):
+        raise NestError(
+            f"the flatten function of {type(tree).__qualname__} must return (children, aux)"
+        )
+    return (), Static(result[1]), tuple(result[0])
+
+
+def join(node: Raw, children: list[Any]) -> Any:
+    """Rebuild a container other than a Module from its children in leaf order."""
+    kind, cls, keys, aux, _ = node
+    if kind == DICT:
+        return {keys[position]: children[position] for position in aux}
+    if kind == LIST:
+        return children
+    if kind == TUPLE:
+        return tuple(children)
+    if kind in (NAMEDTUPLE, SEQUENCE):
+        return construct(kind, cls, children, None, aux)
+    if kind == MAPPING:
+        items = {keys[position]: children[position] for position in aux[0]}
+        return construct(kind, cls, items, *aux[1:])
+    if kind == DATACLASS:
+        instance = object.__new__(cls)
+        for name, child in zip(keys, children):
+            object.__setattr__(instance, name, child)
+        return instance
+    if kind == REGISTERED:
+        return registered[cls][1](aux.value, children)
+    order, static, name = aux
+    if order is not None:
+        children = [children[position] for position in order]
+    result = nest_of(name).unflatten(cls, static.value, children)
+    if result is None:  # A TensorDict answers so when it is given a None.
+        raise NestError(f"{name} can't rebuild a {cls.__qualname__} around these leaves")
+    return result
+
+
+class _Captive(Static):
+    """A callable that would go on using the Module that it was taken from."""
+
+    __slots__ = ()
+
+
+@traced_as(lambda value, module, memo: False)
+def _captures(value: Any, module: Any, memo: dict[int, Any]) -> bool:
+    """Tell whether a callable refers to `module`, or to a Module or Variable inside it."""
+    for held in state_behind(value):
+        if id(module) not in memo:
+            memo[id(module)] = _parts(module)
+        if id(held) in memo[id(module)]:
+            return True
+    return False
+
+
+def _parts(tree: Any) -> dict[int, Any]:
+    found, queue = {id(tree): tree}, [tree]
+    for part in queue:
+        for child in children_of(part).values():
+            if id(child) not in found:
+                found[id(child)] = child
+                queue.append(child)
+    return found
+
+
+def children_of(tree: Any) -> dict[Key, Any]:
+    """Open one level of a tree, by the steps of a path. A leaf or a Variable has none."""
+    kind = kind_of(type(tree))
+    if kind == PROXY:
+        return children_of(unwrap(tree))
+    if not DICT <= kind < VARIABLE:
+        return {}
+    keys, aux, children = split(kind, tree)
+    return dict(zip(keys_of((kind, type(tree), keys, aux, children)), children))
+
+
+def static_node(value: Any, module: Any, outermost: Any, memo: dict[int, Any]) -> Raw:
+    """Describe a value in a Module that is neither a leaf nor a container.
+
+    `module` is the nearest Module around it, and `memo` lasts for one walk.
+    """
+    cls = type(value)
+    if cls is types.MethodType and value.__self__ is module:
+        return METHOD, cls, (), value.__func__, ()
+    if module is not None and callable(value) and _captures(value, outermost, memo):
+        return STATIC, cls, (), _Captive(value), ()
+    as_it_is = kind_of(cls) == ATOM or (cls is float and value == value and value != 0)
+    return STATIC, cls, (), value if as_it_is else Static(value), ()
+
+
+def static_value(node: Raw) -> Any:
+    return node[3].value if isinstance(node[3], Static) else node[3]
+
+
+def rebuilt_static(node: Raw) -> Any:
+    value = static_value(node)
+    if isinstance(node[3], _Captive):
+        raise NestError(
+            f"can't rebuild a Module whose attribute {getattr(value, '__qualname__', value)} "
+            "refers to it, since that would go on using the old Variables; make it a method"
+        )
+    return value
+
+
+def keys_of(node: Raw) -> Sequence[Key]:
+    """Give the step that a path takes to each child."""
+    kind, cls, keys, _, children = node
+    if kind == NAMEDTUPLE:
+        return tuple(cls._fields)
+    return keys or tuple(range(len(children)))
+
+
+def is_mapping(node: Raw) -> bool:
+    return node[0] in (DICT, MAPPING) or (node[0] == FOREIGN and node[3][0] is not None)
+
+
+def key_order(node: Raw) -> Sequence[int]:
+    """Give the positions of a node's children in their original order."""
+    if not is_mapping(node):
+        return range(len(node[4]))
+    order: Sequence[int] = node[3] if node[0] == DICT else node[3][0]
+    return order

@@ -1,0 +1,185 @@
+/* Collects the leaves of many items by place, copying host values straight into their stack. */
+
+#include "accelerator.h"
+
+#include <numpy/arrayscalars.h>
+
+/* One leaf's bytes, wherever they are. */
+typedef struct {
+    int type, rank;
+    const npy_intp *shape;
+    const void *data;
+    npy_int64 buffer[4];
+} Host;
+
+static int is_numeric(int type) { return PyTypeNum_ISNUMBER(type) || PyTypeNum_ISUSERDEF(type); }
+
+static int read_scalar(PyObject *leaf, Host *host) {
+    PyArray_Descr *dtype = PyArray_DescrFromScalar(leaf);
+    if (dtype == NULL) {
+        PyErr_Clear();
+        return 0;
+    }
+    host->type = dtype->type_num;
+    int usable = PyTypeNum_ISNUMBER(host->type) && Py_TYPE(leaf) == dtype->typeobj &&
+                 PyDataType_ELSIZE(dtype) <= (npy_intp)sizeof host->buffer;
+    Py_DECREF(dtype);
+    if (usable) PyArray_ScalarAsCtype(leaf, host->buffer);
+    return usable;
+}
+
+/* Tells whether a leaf is a number, or an array of numbers whose bytes can be copied as they are. */
+static inline int read_host(PyObject *leaf, Host *host) {
+    if (PyArray_CheckExact(leaf)) {
+        PyArrayObject *array = (PyArrayObject *)leaf;
+        host->type = PyArray_TYPE(array);
+        host->rank = PyArray_NDIM(array);
+        host->shape = PyArray_DIMS(array);
+        host->data = PyArray_DATA(array);
+        return is_numeric(host->type) && PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISNOTSWAPPED(array);
+    }
+    host->rank = 0;
+    host->shape = NULL;
+    host->data = host->buffer;
+    if (PyFloat_CheckExact(leaf)) {
+        host->type = NPY_DOUBLE;
+        host->data = &((PyFloatObject *)leaf)->ob_fval;
+    } else if (PyBool_Check(leaf)) {
+        host->type = NPY_BOOL;
+        *(npy_bool *)host->buffer = leaf == Py_True;
+    } else if (PyLong_CheckExact(leaf)) {
+        int overflow;
+        host->type = NPY_INT64;
+        host->buffer[0] = PyLong_AsLongLongAndOverflow(leaf, &overflow);
+        return !overflow && NPY_DEFAULT_INT == NPY_INT64;
+    } else {
+        return PyArray_IsScalar(leaf, Generic) && read_scalar(leaf, host);
+    }
+    return 1;
+}
+
+/* An empty array for `count` such values, whose memory starts at a multiple of `alignment`. */
+static PyObject *allocate(const Host *host, npy_intp count, npy_intp alignment) {
+    npy_intp shape[NPY_MAXDIMS + 1] = {count};
+    for (int axis = 0; axis < host->rank; axis++) shape[axis + 1] = host->shape[axis];
+    if (alignment <= 1) return PyArray_SimpleNew(host->rank + 1, shape, host->type);
+    PyArray_Descr *dtype = PyArray_DescrFromType(host->type);
+    if (dtype == NULL) return NULL;
+    npy_intp size = PyArray_MultiplyList(shape, host->rank + 1) * PyDataType_ELSIZE(dtype) + alignment;
+    Py_DECREF(dtype);
+    PyObject *raw = PyArray_SimpleNew(1, &size, NPY_UINT8);
+    if (raw == NULL) return NULL;
+    char *data = PyArray_DATA((PyArrayObject *)raw);
+    data += (alignment - (uintptr_t)data % alignment) % alignment;
+    PyObject *array = PyArray_SimpleNewFromData(host->rank + 1, shape, host->type, data);
+    if (array == NULL)
+        Py_DECREF(raw);
+    else if (PyArray_SetBaseObject((PyArrayObject *)array, raw) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+/* Tells whether the leaf had the stack's dtype and shape. */
+static inline int copy_row(PyArrayObject *stack, Py_ssize_t row, PyObject *leaf) {
+    Host host;
+    npy_intp size = PyArray_ITEMSIZE(stack);
+    if (PyArray_NDIM(stack) == 1 && Py_TYPE(leaf) == PyArray_DESCR(stack)->typeobj &&
+        PyTypeNum_ISNUMBER(PyArray_TYPE(stack)) && size <= 8) {
+        /* Such a NumPy scalar keeps its value right after the object's header. */
+        memcpy(PyArray_BYTES(stack) + row * size, &PyArrayScalar_VAL(leaf, Int64), size);
+        return 1;
+    }
+    if (!read_host(leaf, &host) || host.type != PyArray_TYPE(stack) ||
+        host.rank != PyArray_NDIM(stack) - 1)
+        return 0;
+    for (int axis = 0; axis < host.rank; axis++) {
+        if (host.shape[axis] != PyArray_DIM(stack, axis + 1)) return 0;
+        size *= host.shape[axis];
+    }
+    if (size) memcpy(PyArray_BYTES(stack) + row * size, host.data, size);
+    return 1;
+}
+
+/* Starts each column as an empty stack, or as None where the first item's leaf doesn't suit. */
+static int start_columns(const Refs *first, Py_ssize_t count, npy_intp alignment, Refs *columns) {
+    for (Py_ssize_t place = 0; place < first->size; place++) {
+        Host host;
+        int suits = alignment > 0 && read_host(first->items[place], &host) && host.rank < NPY_MAXDIMS;
+        if (refs_push(columns, suits ? allocate(&host, count, alignment) : Py_NewRef(Py_None)) < 0)
+            return FAILED;
+    }
+    return DONE;
+}
+
+/* Fills the stacks. One that meets a leaf that doesn't suit it becomes None. */
+static int fill_stacks(PyObject *node, PyObject *items, const Refs *first, Refs *columns,
+                       Refs *leaves) {
+    Py_ssize_t live = 0;
+    for (Py_ssize_t place = 0; place < columns->size; place++) live += columns->items[place] != Py_None;
+    for (Py_ssize_t row = 0; live && row < PyTuple_GET_SIZE(items); row++) {
+        int status = match_tree(node, ITEMS(items)[row], Py_None, first, leaves);
+        if (status != DONE) return status;
+        for (Py_ssize_t place = 0; place < columns->size; place++) {
+            PyObject **column = &columns->items[place];
+            if (*column != Py_None && !copy_row((PyArrayObject *)*column, row, leaves->items[place])) {
+                Py_SETREF(*column, Py_NewRef(Py_None));
+                live--;
+            }
+        }
+    }
+    return DONE;
+}
+
+/* Replaces each None by the list of that place's leaves. */
+static int fill_lists(PyObject *node, PyObject *items, const Refs *first, Refs *columns,
+                      Refs *leaves) {
+    int needed = columns->size == 0; /* Items without leaves have not been matched yet. */
+    for (Py_ssize_t place = 0; place < columns->size; place++) {
+        if (columns->items[place] != Py_None) continue;
+        PyObject *list = PyList_New(0);
+        if (list == NULL) return FAILED;
+        Py_SETREF(columns->items[place], list);
+        needed = 1;
+    }
+    for (Py_ssize_t row = 0; needed && row < PyTuple_GET_SIZE(items); row++) {
+        int status = match_tree(node, ITEMS(items)[row], Py_None, first, leaves);
+        if (status != DONE) return status;
+        for (Py_ssize_t place = 0; place < columns->size; place++) {
+            PyObject *column = columns->items[place];
+            if (PyList_CheckExact(column) && PyList_Append(column, leaves->items[place]) < 0)
+                return FAILED;
+        }
+    }
+    return DONE;
+}
+
+/* With an alignment of 0, every column is a list. Gives None if an item differs from the node. */
+static PyObject *collect(PyObject *node, PyObject *nests, npy_intp alignment) {
+    PyObject *items = PySequence_Tuple(nests);
+    if (items == NULL) return NULL;
+    Refs first, columns, leaves;
+    refs_init(&first);
+    refs_init(&columns);
+    refs_init(&leaves);
+    Py_ssize_t count = PyTuple_GET_SIZE(items);
+    int status = count ? match_tree(node, ITEMS(items)[0], Py_None, NULL, &first) : GAVE_UP;
+    if (status == DONE) status = start_columns(&first, count, alignment, &columns);
+    if (status == DONE) status = fill_stacks(node, items, &first, &columns, &leaves);
+    if (status == DONE) status = fill_lists(node, items, &first, &columns, &leaves);
+    PyObject *result = status == DONE ? refs_to_list(&columns) : NULL;
+    refs_free(&first);
+    refs_free(&columns);
+    refs_free(&leaves);
+    Py_DECREF(items);
+    return status == GAVE_UP ? Py_NewRef(Py_None) : result;
+}
+
+EXPORTED(gather) {
+    return check_count("gather", nargs, 2) < 0 ? NULL : collect(args[0], args[1], 0);
+}
+
+EXPORTED(stack) {
+    if (check_count("stack", nargs, 3) < 0) return NULL;
+    Py_ssize_t alignment = PyLong_AsSsize_t(args[2]);
+    return alignment == -1 && PyErr_Occurred() ? NULL : collect(args[0], args[1], alignment);
+}

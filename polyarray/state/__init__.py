@@ -1,0 +1,29 @@
+"""Variables and native models, and the one inventory of them that a tree has."""
+
+from polyarray.state._assignment import assign as assign, partition as partition
+from polyarray.state._conversion import convert as convert, to_device as to_device
+from polyarray.state._inventory import (
+    Inventory as Inventory,
+    Model as Model,
+    as_model as as_model,
+    backend_of as backend_of,
+)
+from polyarray.state._parameters import (
+    assign_vector as assign_vector,
+    cut_vector as cut_vector,
+    read_vector as read_vector,
+)
+from polyarray.state._reads import (
+    Reads as Reads,
+    is_noting_reads as is_noting_reads,
+    note_reads_of as note_reads_of,
+    unnoted as unnoted,
+)
+from polyarray.state._variable import (
+    Borrowed as Borrowed,
+    Variable as Variable,
+    hold as hold,
+    in_transform as in_transform,
+    unpickle_variable as unpickle_variable,
+    variable as variable,
+)

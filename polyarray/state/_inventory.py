@@ -1,0 +1,120 @@
+"""Lists the state of a tree: its arrays, its Variables, their ties, and native models."""
+
+from typing import Any, NamedTuple
+
+from polyarray._errors import Path
+from polyarray._tree import Constant, Leaf, Tie, engine, part_of, paths, places
+from polyarray.backend import Backend, active_backends, common_backend, get_backend, traced_as
+from polyarray.state._variable import Borrowed, Variable, hold
+
+
+class Model(NamedTuple):
+    """A framework's own model, which is opaque to a nest."""
+
+    path: Path
+    position: int
+    """The number of leaves that come before it."""
+    value: Any
+    backend: Backend
+    variables: list[Variable]
+    """One that stands for each of its variables and buffers, under the name that it has there."""
+
+
+class Slot(NamedTuple):
+    """Where one distinct Variable is."""
+
+    variable: Variable
+    leaf: int
+    """The index of its leaf, or the position of its model."""
+    model: Model | None = None
+
+
+class Inventory:
+    """A tree, taken apart once. Whatever reads or writes a tree's state asks this."""
+
+    def __init__(self, tree: Any) -> None:
+        self.leaves, self.node, self._variables, objects = engine().flatten_with_state(tree)
+        self.models = _find_models(self, objects)
+
+    def paths(self) -> list[Path]:
+        """Give the path of each leaf."""
+        return paths(self.node)
+
+    def holders(self) -> dict[int, Variable]:
+        """Map the index of a leaf to the Variable that holds it."""
+        return {index: variable for variable, index in self._variables.items()}
+
+    def slots(self) -> list[Slot]:
+        """List the distinct Variables in leaf order, those of native models included."""
+        own = [Slot(variable, index) for variable, index in self._variables.items()]
+        seen, held = {id(self.leaves[slot.leaf]) for slot in own}, []
+        for model in self.models:
+            for variable in model.variables:
+                if id(variable.value) not in seen:
+                    seen.add(id(variable.value))
+                    held.append(Slot(variable, model.position, model))
+        return sorted(held + own, key=lambda slot: slot.leaf)
+
+    def variables(self) -> list[Variable]:
+        return [slot.variable for slot in self.slots()] if self.models else list(self._variables)
+
+    def by_path(self) -> dict[Path, Any]:
+        """Map paths to Variables and other leaves. A tied Variable is under each of its paths."""
+        holders, found, count = self.holders(), {}, 0
+        for path, place in places(self.node):
+            part = part_of(place)
+            if isinstance(part, Leaf):
+                found[path] = holders.get(count, self.leaves[count])
+                count += 1
+            elif isinstance(part, Tie):
+                found[path] = holders[part.leaf]
+        return {**found, **self.in_models()}
+
+    def in_models(self) -> dict[Path, Variable]:
+        """Map the path of each native model's variables to what stands for them."""
+        return {(*model.path, x.name): x for model in self.models for x in model.variables}
+
+    def backend(self) -> Backend | None:
+        """Give the backend that the arrays and the native models share, if there are any."""
+        held = [model for model in self.models if model.variables]
+        arrays = [*self.leaves, *[model.variables[0].value for model in held]]
+        return common_backend(arrays, lambda i: [*self.paths(), *[x.path for x in held]][i])
+
+    def rebuild(self, leaves: list[Any]) -> Any:
+        return engine().unflatten(self.node, leaves)
+
+
+def as_model(value: Any) -> Model | None:
+    """Describe a value that some backend takes for a model."""
+    for _, backend in active_backends():
+        if (found := backend.model_variables(value)) is not None:
+            variables = [hold(x, name, trainable, Borrowed) for name, x, trainable in found]
+            return Model((), 0, value, backend, variables)
+    return None
+
+
+@traced_as(lambda inventory, objects: [])
+def _find_models(inventory: Inventory, objects: list[Any]) -> list[Model]:
+    if not objects:
+        return []
+    claimed = {key: as_model(x) for key, x in {id(x): x for x in objects}.items()}
+    models, count = [], 0
+    for path, place in places(inventory.node) if any(claimed.values()) else ():
+        part = part_of(place)
+        if isinstance(part, (Leaf, Constant)):
+            value = inventory.leaves[count] if isinstance(part, Leaf) else part.value
+            if model := claimed.get(id(value)):
+                models.append(model._replace(path=path, position=count))
+        count += isinstance(part, Leaf)
+    return models
+
+
+def backend_of(tree: Any) -> Backend:
+    """Give the backend of the arrays in a nest, or the default if it has none.
+
+    NumPy defers to another framework. Two other frameworks are a `BackendError`.
+
+    >>> pa.backend_of({"obs": np.zeros(3), "reward": 1.0}).name
+    'numpy'
+    """
+    return Inventory(tree).backend() or get_backend()

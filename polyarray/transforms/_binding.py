@@ -1,0 +1,147 @@
+"""Turns the arguments of a call into a backend, a frame and a list of arrays."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Hashable, MutableMapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from polyarray._errors import Path
+from polyarray._tree import Node, engine, paths, roles
+from polyarray.backend import Array, Backend, DType, cast, get_backend, move, numeric_owner, owner
+from polyarray.state import Inventory, Model
+from polyarray.transforms._flat import (
+    Conversions,
+    Frame,
+    array_places,
+    converted,
+    frame_of,
+    gather_on_device,
+)
+
+MOST_KEPT = 128
+"""How many kinds of call a function remembers. A static value may change at every step."""
+
+
+class Signature:
+    """Stands for the calls that a function can't tell apart but by their static leaves."""
+
+
+class Layout:
+    """All that follows from the structure of a call and the types, dtypes and shapes in it."""
+
+    signature: Signature | None = None
+    """There is none on the host, where nothing is traced, or for sizes that aren't known."""
+
+    def __init__(self, inventory: Inventory) -> None:
+        leaves, self._node = inventory.leaves, inventory.node
+        found = inventory.backend()
+        self.backend = backend = found or get_backend()
+        self.is_default, self.has_models = found is None, bool(inventory.models)
+        floats = set() if backend.is_host else _object_floats(leaves, self._node)
+        self.places = tuple(sorted({*array_places(leaves), *floats}))
+        self.static_places = sorted(set(range(len(leaves))) - set(self.places))
+        lift = functools.partial(_lift, _float_width(leaves), backend) if floats else None
+        self._conversions: Conversions = [
+            (index, lift if lift and place in floats else functools.partial(move, target=backend))
+            for index, place in enumerate(self.places)
+            if place in floats or owner(type(leaves[place])) is not backend
+        ]
+        self._moved = [index for index, _ in self._conversions]
+
+    def arrays(self, leaves: list[Any]) -> list[Array]:
+        arrays = [leaves[place] for place in self.places]
+        if self._conversions:
+            gather_on_device(
+                converted(arrays, self._conversions, self._path), self._moved, self.backend
+            )
+        return arrays
+
+    def _path(self, index: int) -> Path:
+        return paths(self._node)[self.places[index]]
+
+
+def _object_floats(leaves: list[Any], node: Node) -> set[int]:
+    floats = {place for place, leaf in enumerate(leaves) if isinstance(leaf, float)}
+    around = roles(node) if floats else []
+    return {place for place in floats if around[place] == "object"}
+
+
+def _float_width(leaves: list[Any]) -> DType:
+    """Give the dtype of an Object's floats: as wide as the arrays that they will meet."""
+    return np.dtype(np.float64 if float_sizes(leaves) == {8} else np.float32)
+
+
+def float_sizes(leaves: list[Any]) -> set[int]:
+    return {
+        dtype.itemsize
+        for leaf in leaves
+        if not isinstance(leaf, np.generic) and (source := numeric_owner(leaf)) is not None
+        if (dtype := source.numpy_dtype(leaf.dtype)) is not None and dtype.kind == "f"
+    }
+
+
+def _lift(dtype: DType, backend: Backend, number: float) -> Array:
+    return cast(float(number), dtype, backend)
+
+
+class Call(NamedTuple):
+    """The arguments of one call."""
+
+    layout: Layout
+    tree: dict[str, Any]
+    node: Node
+    leaves: list[Any]
+    arrays: list[Array]
+
+    @property
+    def backend(self) -> Backend:
+        return self.layout.backend
+
+    def frame(self) -> Frame:
+        return frame_of(self.node, self.leaves, self.layout.places)
+
+    def models(self) -> list[Model]:
+        return Inventory(self.tree).models if self.layout.has_models else []
+
+
+class Binder:
+    """Binds the calls of one function. A kind of call that it has seen costs one lookup."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[Hashable, Layout] = {}
+        self._signatures: MutableMapping[Hashable, Signature] = weakref.WeakValueDictionary()
+
+    def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        tree, chosen = {"args": args, "kwargs": kwargs}, engine()
+        leaves, node = chosen.flatten(tree, None)
+        key: Hashable = node, chosen.describe(leaves)
+        try:
+            layout = self._layouts.get(key)
+        except TypeError:  # A symbolic size can't be hashed.
+            layout = key = None
+        if layout is not None and (not layout.is_default or layout.backend is get_backend()):
+            return Call(layout, tree, node, leaves, layout.arrays(leaves))
+        layout = Layout(Inventory(tree))
+        arrays, backend = layout.arrays(leaves), layout.backend
+        shapes = tuple(map(backend.shape, arrays))
+        if None not in shapes and all(type(n) is int for shape in shapes for n in shape or ()):
+            if not backend.is_host:
+                alike = backend, node, layout.places, shapes, tuple([x.dtype for x in arrays])
+                layout.signature = self._signatures.setdefault(alike, Signature())
+            if key is not None:
+                keep(self._layouts, key, layout)
+        return Call(layout, tree, node, leaves, arrays)
+
+
+_lock = threading.Lock()
+
+
+def keep(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
+    """Add an entry, and drop the oldest if there are too many."""
+    with _lock:
+        cache[key] = value
+        oldest = cache.pop(next(iter(cache))) if len(cache) > MOST_KEPT else None
+    del oldest  # Outside the lock, since freeing it may run any code.

@@ -1,0 +1,51 @@
+"""Makes a transformed function stand for the function that it was given."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from polyarray._arguments import as_switch
+from polyarray._errors import BackendError
+from polyarray._tree import engine
+from polyarray.backend import Backend, Options, keep_unconverted
+from polyarray.module import Module
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def standing_for(fn: Callable[..., Any]) -> Callable[[_Function], _Function]:
+    """Give a wrapper the name and docstring of the function that it transforms."""
+    if not callable(fn):
+        raise BackendError(f"expected a function, found {type(fn).__name__}")
+
+    def decorate(wrapper: _Function) -> _Function:
+        functools.update_wrapper(wrapper, fn, updated=())  # A Module's attributes stay its own.
+        keep_unconverted([wrapper])
+        return wrapper
+
+    return decorate
+
+
+def bound_module(fn: Any) -> tuple[Module | None, Any]:
+    """Split a Module, or a method of one, into that Module and a function that takes it first."""
+    if isinstance(fn, Module) and callable(fn):
+        return fn, type(fn).__call__
+    if isinstance(fn, types.MethodType) and isinstance(fn.__self__, Module):
+        return fn.__self__, fn.__func__
+    return None, fn
+
+
+class Configured(dict[Backend, Backend]):
+    """Maps a backend to the one that serves a transformed function with its options."""
+
+    def __init__(self, fn: Any, fuse: Any = None, history: Any = None) -> None:
+        module = bound_module(fn)[0]
+        self._options = Options(
+            as_switch(fuse, "fuse", BackendError),
+            as_switch(history, "history", BackendError),
+            list if module is None else lambda: engine().flatten(module, None)[0],
+        )
+
+    def __missing__(self, backend: Backend) -> Backend:
+        return self.setdefault(backend, backend.with_options(self._options))
