@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import export
+from jax._src.lib import xla_client
+from jax._src.mesh import get_abstract_mesh
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
@@ -27,6 +29,11 @@ class JaxBackend(Backend):
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
+
+    @property
+    def jit_takes_host(self) -> bool:  # type: ignore[override]
+        # A transfer guard lets only `device_put` through.
+        return jax.config.jax_transfer_guard_host_to_device in (None, "allow")
 
     def is_array_type(self, cls: type) -> bool:
         return issubclass(cls, (jax.Array, jax.core.Tracer))
@@ -49,9 +56,20 @@ class JaxBackend(Backend):
         is_view = len(devices) == 1 and next(iter(devices)).platform == "cpu"
         return np.asarray(array), is_view
 
+    def peek(self, array: Array) -> HostArray | None:
+        try:
+            return np.asarray(array)
+        except (TypeError, RuntimeError):  # A tracer, a key, or an array that was deleted.
+            return None
+
     def from_host(self, host: HostArray) -> Array:
+        cpu = _devices().get("cpu:0")
+        if cpu is not None and self.jit_takes_host and get_abstract_mesh().empty:
+            # This is what `device_put` comes down to, in a third of its time.
+            kind = _array_type(host.shape, host.dtype)
+            return xla_client.batched_device_put(kind, _whole_on(cpu), [host], [cpu], False)
         # Naming a device would commit the array to it, and it could then meet no other device's.
-        with jax.default_device(self.devices().get("cpu:0")):
+        with jax.default_device(cpu):
             return jax.device_put(host)
 
     def to_dlpack(self, array: Array) -> Any:
@@ -107,11 +125,16 @@ class JaxBackend(Backend):
         return [placeholder(spec) for spec in specs]
 
     def modes(self) -> Hashable:
-        return bool(jax.config.jax_enable_x64)
+        return jax.config.jax_enable_x64, jax.config.jax_transfer_guard_host_to_device
 
     def jit(self, fn: FlatFunction) -> FlatFunction:
-        compiled: FlatFunction = jax.jit(fn)
-        return compiled
+        def traced(arrays: list[Array]) -> list[Array]:
+            # Under `jax.disable_jit`, NumPy arrays arrive as they are.
+            return fn([self.from_host(x) if type(x) is np.ndarray else x for x in arrays])
+
+        # Host arrays go where the others are, even if the function uses none of those.
+        compiled = jax.jit(traced), jax.jit(traced, keep_unused=True)
+        return lambda arrays: compiled[np.ndarray in map(type, arrays)](arrays)
 
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
         return list(jax.vmap(fn, in_axes=(axes,))(arrays))
@@ -162,6 +185,10 @@ def _devices() -> dict[str, Any]:
         for platform, devices in itertools.groupby(found, lambda device: device.platform)
         for index, device in enumerate(devices)
     }
+
+
+_array_type = functools.lru_cache(1024)(jax.core.ShapedArray)
+_whole_on = functools.cache(jax.sharding.SingleDeviceSharding)
 
 
 @functools.cache

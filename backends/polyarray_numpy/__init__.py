@@ -44,6 +44,9 @@ class NumpyBackend(Backend):
             raise ConversionError("a masked array would lose its mask; call .filled(value) first")
         return np.asarray(array), isinstance(array, np.ndarray)
 
+    def peek(self, array: Array) -> HostArray | None:
+        return array if type(array) is np.ndarray and array.dtype.kind in "biufc" else None
+
     def from_host(self, host: HostArray) -> Array:
         return host
 

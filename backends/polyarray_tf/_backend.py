@@ -1,5 +1,6 @@
 """Arrays, variables, devices and placeholders in TensorFlow."""
 
+import copy
 import math
 import re
 from collections.abc import Sequence
@@ -10,9 +11,10 @@ import numpy as np
 import tensorflow as tf
 
 from polyarray import Backend
-from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
+from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
 from polyarray_tf._nest import TensorFlowNest
+from polyarray_tf._transforms import EagerTensor
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 _NO_DLPACK = [
@@ -26,7 +28,6 @@ _FROM_NUMPY = {
     )
 }
 _TO_NUMPY = {native: dtype for dtype, native in _FROM_NUMPY.items()} | {tf.string: np.dtype(object)}
-_EagerTensor = tf.__internal__.EagerTensor
 
 
 class TensorFlowBackend(Backend):
@@ -38,8 +39,9 @@ class TensorFlowBackend(Backend):
     variable_types = (tf.Variable,)
     placeholder_types = (tf.TensorSpec,)
 
+    _fuses = False
+
     model_variables = staticmethod(_models.model_variables)
-    jit = staticmethod(_transforms.jit)
     vmap = staticmethod(_transforms.vmap)
     vjp = staticmethod(_transforms.vjp)
     custom_vjp = staticmethod(_foreign.call_foreign)
@@ -61,13 +63,26 @@ class TensorFlowBackend(Backend):
         if isinstance(array, tf.Variable):
             # An assignment never writes to memory that a tensor read earlier still uses.
             array = tf.convert_to_tensor(array)
-        if not isinstance(array, _EagerTensor):
+        if not isinstance(array, EagerTensor):
             raise TypeError("a variable has no values while a function is being traced")
         host = array._numpy()  # The public `numpy()` copies.
         is_view = isinstance(host, np.ndarray) and "CPU" in array.backing_device
         host = np.asarray(host).view()
         host.flags.writeable = False  # The tensor keeps hold of a copy from a GPU too.
         return host, is_view and array.dtype != tf.string
+
+    def peek(self, array: Array) -> HostArray | None:
+        if type(array) is not EagerTensor or _transforms.is_differentiated(array):
+            return None
+        try:
+            host = array._numpy()
+        except (TypeError, ValueError, tf.errors.OpError):  # Such as a variant or a resource.
+            return None
+        if type(host) is not np.ndarray or host.dtype.kind not in "biufc":
+            return None
+        host = host.view()
+        host.setflags(write=False)
+        return host
 
     def from_host(self, host: HostArray) -> Array:
         if not tf.executing_eagerly():
@@ -76,7 +91,8 @@ class TensorFlowBackend(Backend):
             with tf.device("CPU:0"):
                 return tf.constant(host)
         bits = host.view(np.int16) if host.dtype == _BFLOAT16 else host
-        tensor = tf.experimental.dlpack.from_dlpack(np.asarray(_Exportable(bits)).__dlpack__())
+        writable = bits if bits.flags.writeable else np.asarray(_Exportable(bits))
+        tensor = tf.experimental.dlpack.from_dlpack(writable.__dlpack__())
         if bits is host:
             return tensor
         with tf.device("CPU:0"):
@@ -91,7 +107,8 @@ class TensorFlowBackend(Backend):
         return tf.experimental.dlpack.from_dlpack(producer.__dlpack__())
 
     def split(self, vector: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-        pieces = tf.split(vector, [math.prod(shape) for shape in shapes])
+        sizes = [math.prod(shape) for shape in shapes]
+        pieces = [vector] if len(sizes) == 1 else tf.split(vector, sizes)
         return [x if len(shape) == 1 else tf.reshape(x, shape) for x, shape in zip(pieces, shapes)]
 
     def variable(self, array: Array, trainable: bool, name: str | None) -> Array:
@@ -110,7 +127,7 @@ class TensorFlowBackend(Backend):
     def device(self, array: Array) -> Any:
         if isinstance(array, tf.Variable):
             return array.device if tf.executing_eagerly() else None
-        has_values = isinstance(array, _EagerTensor) and not _transforms.is_differentiated(array)
+        has_values = isinstance(array, EagerTensor) and not _transforms.is_differentiated(array)
         return array.device if has_values else None
 
     def device_name(self, device: Any) -> str | None:
@@ -138,6 +155,14 @@ class TensorFlowBackend(Backend):
             return described
         return [tf.compat.v1.placeholder(s.dtype, s.shape, s.name) for s in described]
 
+    def with_options(self, options: Options) -> Backend:
+        own = copy.copy(self)
+        own._fuses = bool(options.fuse)
+        return own
+
+    def jit(self, fn: FlatFunction) -> FlatFunction:
+        return _transforms.jit(fn, self._fuses)
+
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
         return _transforms.trace(fn, _tensor_specs(specs))
 
@@ -151,9 +176,13 @@ class _Exportable:
         self.__array_interface__ = {**interface, "data": (interface["data"][0], False)}
 
 
-@tf.custom_gradient  # type: ignore[untyped-decorator]
-def _deep_copy(tensor: Array) -> Any:
+def _deep_copy(tensor: Array) -> Array:
     # tf.identity shares memory, and DeepCopy has no gradient of its own.
+    return _recorded_copy(tensor) if _transforms.is_recording() else tf.raw_ops.DeepCopy(x=tensor)
+
+
+@tf.custom_gradient  # type: ignore[untyped-decorator]
+def _recorded_copy(tensor: Array) -> Any:
     return tf.raw_ops.DeepCopy(x=tensor), lambda cotangent: cotangent
 
 

@@ -1,17 +1,22 @@
 """jit, vmap, vjp and trace for functions of flat lists of tensors."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import record
+from tensorflow.python.eager import context, record
+from tensorflow.python.eager.polymorphic_function.atomic_function import InterpolateRuntimeError
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from polyarray.backend import Array, FlatFunction
 from polyarray_tf import xp
 
 _running: ContextVar[tuple[str, ...]] = ContextVar("polyarray_tf_transforms", default=())
+EagerTensor, _tensor = tf.__internal__.EagerTensor, tf.convert_to_tensor
+_HANDLE = tf.TensorSpec((), tf.resource)
 
 
 @contextlib.contextmanager
@@ -28,31 +33,81 @@ def is_differentiated(tensor: Array) -> bool:
     return "vjp" in _running.get() and bool(record.should_record_backprop([tensor]))
 
 
+def is_recording() -> bool:
+    """Tell whether a graph or a tape may take note of an operation."""
+    return bool(record.could_possibly_record() or not context.executing_eagerly())
+
+
 def _tensors(arrays: list[Array]) -> list[Array]:
     """Read variables, so that a function can't write to them and isn't traced again for them."""
-    return [tf.convert_to_tensor(x) if isinstance(x, tf.Variable) else x for x in arrays]
+    return [x if type(x) is EagerTensor or isinstance(x, tf.Tensor) else _tensor(x) for x in arrays]
 
 
-def trace(fn: FlatFunction, specs: list[Any]) -> FlatFunction:
+def _concrete(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> Any:
     # AutoGraph would let Python branch on a traced value here, and in no other framework.
-    function = tf.function(lambda *arrays: fn(list(arrays)), autograph=False)
-    concrete = function.get_concrete_function(*specs)
+    function = tf.function(lambda *xs: fn(list(xs)), autograph=False, jit_compile=fuses or None)
+    return function.get_concrete_function(*specs)
+
+
+def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFunction:
+    concrete = _concrete(fn, specs, fuses)
+
+    def recorded(arrays: list[Array]) -> list[Array]:
+        # The core has already matched the arguments, which is most of the cost of a public call.
+        return list(concrete._call_flat(_tensors(arrays), concrete.captured_inputs))
+
+    @functools.cache
+    def direct(are_variables: tuple[bool, ...]) -> FlatFunction:
+        """Give a graph that reads the variables itself, which takes a tenth of the time."""
+
+        def reading(inputs: list[Array]) -> list[Array]:
+            return recorded(list(map(_read, inputs, specs)))
+
+        handles = [_HANDLE if is_one else spec for is_one, spec in zip(are_variables, specs)]
+        return _caller(_concrete(reading, handles) if any(are_variables) else concrete)
 
     def run(arrays: list[Array]) -> list[Array]:
         if "vmap" in _running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
             return fn(_tensors(arrays))
-        # The core has already matched the arguments, which is most of the cost of a public call.
-        return list(concrete._call_flat(_tensors(arrays), concrete.captured_inputs))
+        if is_recording():
+            return recorded(arrays)
+        are_variables = tuple([type(x) is ResourceVariable for x in arrays])
+        inputs = [x.handle if is_one else x for is_one, x in zip(are_variables, arrays)]
+        return direct(are_variables)(_tensors(inputs))
 
     return run
 
 
-def jit(fn: FlatFunction) -> FlatFunction:
+def _read(array: Array, spec: Any) -> Array:
+    if array.dtype != tf.resource:
+        return array
+    value = tf.raw_ops.ReadVariableOp(resource=array, dtype=spec.dtype)
+    value.set_shape(spec.shape)
+    return value
+
+
+def _caller(concrete: Any) -> FlatFunction:
+    """Give the eager call of a graph, for when no tape is recording."""
+    name, count, captured = concrete.name, len(concrete.outputs), concrete.captured_inputs
+
+    def call(inputs: list[Array]) -> list[Array]:
+        try:
+            return context.context().call_function(name, inputs + captured, count) or []
+        except tf.errors.OpError:
+            with InterpolateRuntimeError(concrete._inference_function):  # Adds the user's line.
+                raise
+
+    return call
+
+
+def jit(fn: FlatFunction, fuses: bool) -> FlatFunction:
     traced: list[FlatFunction] = []
 
     def run(arrays: list[Array]) -> list[Array]:
+        if tf.config.functions_run_eagerly():
+            return fn(_tensors(arrays))
         if not traced:
-            traced.append(trace(fn, [tf.TensorSpec(x.shape, x.dtype) for x in arrays]))
+            traced.append(trace(fn, [tf.TensorSpec(x.shape, x.dtype) for x in arrays], fuses))
         return traced[0](arrays)
 
     return run

@@ -7,30 +7,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat.torch
-import ml_dtypes
-import numpy as np
 import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
+from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._history import History
 from polyarray_torch._nest import TorchNest
 
-_STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
-_EXTRA = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
-
-# torch and NumPy exchange none of the extra dtypes, so those cross as integers of the same width.
-_EXTRA_DTYPES = {getattr(torch, n): np.dtype(getattr(ml_dtypes, n)) for n in _EXTRA.split()}
-_TO_NUMPY = {
-    **{getattr(torch, n): np.dtype(n) for n in [*_STANDARD.split(), "complex64", "complex128"]},
-    **_EXTRA_DTYPES,
-}
-_FROM_NUMPY = {dtype: native for native, dtype in _TO_NUMPY.items()}
-
 
 def _native_dtype(dtype: DType) -> Any:
-    return _FROM_NUMPY.get(dtype)
+    return FROM_NUMPY.get(dtype)
 
 
 # torch.compile can't look a NumPy dtype up in a dict. Its public mark for this is slow to import.
@@ -42,11 +30,13 @@ class TorchBackend(Backend):
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
+    jit_takes_host = True
     variable_types = (torch.nn.Parameter,)
 
     _options = Options()
     _history = History(Options(history=False))
 
+    from_host = staticmethod(from_host)
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
@@ -56,7 +46,7 @@ class TorchBackend(Backend):
         return issubclass(cls, torch.Tensor)
 
     def numpy_dtype(self, native: Any) -> DType | None:
-        return _TO_NUMPY.get(native) if isinstance(native, torch.dtype) else None
+        return TO_NUMPY.get(native) if isinstance(native, torch.dtype) else None
 
     def native_dtype(self, dtype: DType) -> Any:
         return _native_dtype(dtype)
@@ -68,18 +58,19 @@ class TorchBackend(Backend):
             array, is_view = array.full_tensor().detach().clone(), False
         if array.is_meta:
             raise ConversionError("a tensor on the meta device has no values")
-        extra = _EXTRA_DTYPES.get(array.dtype)
+        extra = EXTRA_DTYPES.get(array.dtype)
         if extra is None:
             return array.numpy(force=True), is_view
         bits = array.detach().resolve_neg().view(getattr(torch, f"int{8 * extra.itemsize}"))
         return bits.numpy(force=True).view(extra), is_view
 
-    def from_host(self, host: HostArray) -> Array:
-        native = _FROM_NUMPY[host.dtype]
-        if native in _EXTRA_DTYPES:
-            return torch.from_numpy(host.view(f"i{host.itemsize}")).view(native)
-        # On Linux, torch refuses `ulonglong`, which NumPy holds equal to `uint64`.
-        return torch.from_numpy(host.view(np.uint64) if native is torch.uint64 else host)
+    def peek(self, array: Array) -> HostArray | None:
+        try:  # It refuses a tensor that is traced, or is not plain host memory.
+            return (
+                array.numpy() if type(array) is torch.Tensor and not array.requires_grad else None
+            )
+        except (TypeError, RuntimeError):
+            return None
 
     def to_dlpack(self, array: Array) -> Any:
         plain = type(array) in _modes.PLAIN and not (array.is_conj() or array.is_neg())
@@ -148,8 +139,8 @@ class TorchBackend(Backend):
 
     def placeholders(self, specs: list[Spec]) -> list[Any]:
         if all(isinstance(size, int) for spec in specs for size in spec.shape):
-            return [torch.empty(s.shape, dtype=_FROM_NUMPY[s.dtype], device="meta") for s in specs]
-        return [_shared_scope().tensor(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs]
+            return [torch.empty(s.shape, dtype=FROM_NUMPY[s.dtype], device="meta") for s in specs]
+        return [_shared_scope().tensor(spec.shape, FROM_NUMPY[spec.dtype]) for spec in specs]
 
     def with_options(self, options: Options) -> Backend:
         own = copy.copy(self)
@@ -163,7 +154,7 @@ class TorchBackend(Backend):
         return _transforms.vmap(fn, arrays, axes, self._history)
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
-        described = [(spec.shape, _FROM_NUMPY[spec.dtype]) for spec in specs]
+        described = [(spec.shape, FROM_NUMPY[spec.dtype]) for spec in specs]
         return _transforms.trace(fn, described, self._history)
 
 

@@ -110,7 +110,7 @@ class Graph:
         if indices is None:
             indices = shared([*inputs, *self.constants], outputs)
             self._shared = indices if self._is_static else None
-        return apart(outputs, indices)
+        return apart(outputs, indices) if indices else list(outputs)
 
 
 @contextlib.contextmanager

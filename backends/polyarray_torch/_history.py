@@ -19,15 +19,13 @@ class History:
     """What becomes of autograd's history in the calls of one transformed function."""
 
     def __init__(self, options: Options) -> None:
-        self._is_kept, self._held = options.history, options.held
-        self._is_due = options.history is None
+        self.is_kept, self._held = bool(options.history), options.held
+        self.is_due = options.history is None
+        """Whether the warning is still to be given."""
         self._handles: collections.deque[Any] = collections.deque(maxlen=10_000)
 
     def flows(self) -> bool:
-        return bool(self._is_kept and torch.is_grad_enabled())
-
-    def would_warn(self) -> bool:
-        return bool(self._is_due and torch.is_grad_enabled())
+        return bool(self.is_kept and torch.is_grad_enabled())
 
     def cut(self, tensors: Iterable[Array]) -> None:
         """Note the tensors that went into a call whose results have no history."""
@@ -41,8 +39,8 @@ class History:
                     weakref.finalize(tensor._backward_hooks, _watched.discard, id(tensor))
 
     def _warn(self) -> None:
-        if self._is_due:
-            self._is_due = False
+        if self.is_due:
+            self.is_due = False
             for handle in self._handles:
                 handle.remove()
             warnings.warn(

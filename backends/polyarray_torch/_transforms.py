@@ -3,43 +3,74 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
+from polyarray_torch._dtypes import from_host
 from polyarray_torch._history import History, sources
 from polyarray_torch._memory import apart, call_pure, shared
-from polyarray_torch._modes import is_nested
+from polyarray_torch._modes import PLAIN, is_nested
 
 if TYPE_CHECKING:
     from polyarray_torch._graphs import Graph  # Imports SymPy, which is slow.
 
 
-def _by_device(
-    fn: FlatFunction, build: Callable[[list[Array], bool], "Graph"], history: History
-) -> FlatFunction:
-    """Call the graph that `build` makes. A graph fixes its inputs' devices and strides."""
-    graphs: dict[tuple[Any, ...], Graph] = {}
+class _Graphs:
+    """Calls the graph that `build` makes. A graph fixes its inputs' devices and strides."""
 
-    def run(arrays: list[Array]) -> list[Array]:
+    def __init__(
+        self, fn: FlatFunction, build: Callable[[list[Array], bool], "Graph"], history: History
+    ) -> None:
+        self._fn, self._build, self._history = fn, build, history
+        self._graphs: dict[tuple[Any, ...], Graph] = {}
+        self._usual: tuple[Callable[..., bool], Graph] | None = None
+        """The test for tensors just like those of an earlier call, and the graph that it used."""
+
+    def run(self, given: list[Array]) -> list[Array]:
+        arrays = [from_host(x) if type(x) is np.ndarray else x for x in given]
         if is_nested():
-            return call_pure(fn, arrays)
-        flows, warns = history.flows(), history.would_warn()
-        with torch.set_grad_enabled(flows):
-            inputs = [x.resolve_conj().resolve_neg().contiguous() for x in arrays]
-            key = (flows, *[(x.device, flows and x.requires_grad) for x in inputs])
-            graph = graphs.get(key)
-            if graph is None or not graph.is_current():
-                graph = graphs[key] = build(inputs, flows)
+            return call_pure(self._fn, _together(arrays, given))
+        history, was_enabled = self._history, torch.is_grad_enabled()
+        flows, usual = was_enabled and history.is_kept, self._usual
+        torch._C._set_grad_enabled(flows)  # The context manager takes as long as a small kernel.
+        try:
+            if usual and not flows and usual[0](*arrays, *usual[1].constants):
+                graph, inputs = usual[1], arrays
+            else:
+                arrays = _together(arrays, given)
+                inputs = [x.resolve_conj().resolve_neg().contiguous() for x in arrays]
+                graph = self._find(inputs, flows)
             if flows and graph.steers_autograd:
-                outputs = call_pure(fn, arrays)
+                outputs = call_pure(self._fn, arrays)
                 return apart(outputs, shared(arrays, outputs))
             outputs = graph(inputs)
-        if warns:
-            history.cut([*arrays, *graph.constants])
+        finally:
+            torch._C._set_grad_enabled(was_enabled)
+        if was_enabled and history.is_due:
+            history.cut(arrays + graph.constants)
         return outputs
 
-    return run
+    def _find(self, inputs: list[Array], flows: bool) -> "Graph":
+        key = (flows, *[(x.device, flows and x.requires_grad) for x in inputs])
+        graph = self._graphs.get(key)
+        if graph is None or not graph.is_current():
+            graph = self._graphs[key] = self._build(inputs, flows)
+        tensors = inputs + graph.constants
+        if not flows and all(type(x) in PLAIN and x.layout is torch.strided for x in tensors):
+            guards = torch._C._dynamo.guards.TensorGuards
+            found = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+            self._usual = found.check, graph
+        return graph
+
+
+def _together(arrays: list[Array], given: list[Array]) -> list[Array]:
+    """Put the tensors that were given as host arrays on the device of the first other one."""
+    own = next((x for x in given if type(x) is not np.ndarray), None)
+    if own is None or own.is_cpu:
+        return arrays
+    return [x if x is old else x.to(own.device) for x, old in zip(arrays, given)]
 
 
 def jit(fn: FlatFunction, fuses: bool, history: History) -> FlatFunction:
@@ -53,7 +84,7 @@ def jit(fn: FlatFunction, fuses: bool, history: History) -> FlatFunction:
             graph.compile(examples)
         return graph
 
-    return _by_device(fn, build, history)
+    return _Graphs(fn, build, history).run
 
 
 def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> FlatFunction:
@@ -78,7 +109,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
         serves = all(x.is_cpu for x in inputs) and first_flows >= flows and first.is_current()
         return first if serves else record([x.device for x in inputs], flows)
 
-    return _by_device(fn, build, history)
+    return _Graphs(fn, build, history).run
 
 
 def vmap(
@@ -91,7 +122,7 @@ def vmap(
     run = torch.func.vmap(mapped, in_dims=(axes,), randomness="different")
     if is_nested():
         return list(run(arrays)[:-1])
-    flows, warns = history.flows(), history.would_warn()
+    flows, warns = history.flows(), history.is_due and torch.is_grad_enabled()
     # For the warning, the history shows which closed-over tensors the function used.
     with torch.set_grad_enabled(flows or warns):
         # Copies, so that a function that writes in place fails before it harms the caller's data.

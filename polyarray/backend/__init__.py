@@ -55,6 +55,7 @@ from polyarray.backend._move import (
     move as move,
     numeric_owner as numeric_owner,
     place_with as place_with,
+    stager as stager,
 )
 from polyarray.backend._registry import (
     active_backends as active_backends,

@@ -1,6 +1,7 @@
 """Dtypes: reading one from any spelling, sorting them into kinds, promoting and casting."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import math
@@ -16,6 +17,9 @@ from polyarray.backend._interface import Array, Backend, DType, HostArray
 from polyarray.backend._tracing import runs_at_trace_time
 
 ALIGNMENT = 64
+
+_BYTE = np.dtype(np.uint8)
+_first_byte: Any = ctypes.c_char.from_buffer
 
 # It is imported on first need, since that takes several times as long as importing NumPy.
 _EXTENSION = "ml_dtypes"
@@ -129,8 +133,9 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> HostArray:
     # A large NumPy array starts 16 bytes into a page, and on some AMD CPUs a copy to a place just
     # beyond that in another page is three times slower.
     alignment = mmap.PAGESIZE if size >= 2**20 else ALIGNMENT
-    raw = np.empty(size + alignment, np.uint8)
-    return np.ndarray(shape, dtype, raw, -address(raw) % alignment)
+    raw = np.empty(size + alignment, _BYTE)
+    start = ctypes.addressof(_first_byte(raw))  # Takes a quarter of the time of `address`.
+    return np.ndarray(shape, dtype, raw, -start % alignment)
 
 
 def address(host: HostArray) -> int:

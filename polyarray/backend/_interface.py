@@ -1,5 +1,6 @@
 """What a backend supplies."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -124,6 +125,11 @@ class Backend(ABC):
     """Whether `from_host` can share memory that has positive strides but is not in C order."""
     variable_types: tuple[type, ...] = ()
     """The array types that optimizers hold on to, and that `assign` writes in place."""
+    jit_takes_host: bool = False
+    """Whether what `jit` gives also takes NumPy arrays of stored dtypes that nothing else holds.
+
+    It is read once for each value of `modes`.
+    """
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
@@ -132,7 +138,7 @@ class Backend(ABC):
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
 
-    @property
+    @functools.cached_property
     def is_host(self) -> bool:
         """Whether this is the backend of host memory, which defers to any other."""
         return self.name == HOST
@@ -170,6 +176,13 @@ class Backend(ABC):
         The core copies the result or makes it read-only as needed. A result that is not a view
         must be read-only unless nothing else holds it.
         """
+
+    def peek(self, array: Array) -> HostArray | None:
+        """Do `to_host` for a plain array of numbers, or give `None`. Override it only to be faster.
+
+        The core checks nothing first. If the backend is not `mutable`, the result is read-only.
+        """
+        return None
 
     @abstractmethod
     def from_host(self, host: HostArray) -> Array:

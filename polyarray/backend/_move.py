@@ -1,5 +1,6 @@
 """Moves one array to a backend and a device, sharing memory only where that is safe."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,13 @@ def move(array: Array, target: Backend, device: Any = None, copy: bool | None = 
     assert source is not None
     if source is target or source.name == target.name:
         return _move_within(array, target, device, copy)
+    if device is None and copy is not False and (target.is_host or source.is_host):
+        host = source.peek(array)
+        if host is not None and (target.is_host or _is_stored(host.dtype, target)):
+            if copy or source.mutable:
+                values, host = host, _dtypes.aligned_empty(host.shape, host.dtype)
+                host[...] = values
+            return target.from_host(host)
     _stored_dtype(_dtypes.dtype_of(array, source), target)
     place = place_of(array, source)
     if isinstance(place, str) and not place.startswith("cpu"):
@@ -147,9 +155,29 @@ def adopt(host: HostArray, target: Backend, device: Any = None) -> Array:
 
 def adopt_aligned(host: HostArray, target: Backend) -> Array:
     """Do `adopt` for new memory that is in C order and has the target's alignment."""
-    dtype = host.dtype
-    is_stored = target.narrow(dtype) == dtype and target.native_dtype(dtype) is not None
-    return target.from_host(host) if is_stored else adopt(host, target)
+    return target.from_host(host) if _is_stored(host.dtype, target) else adopt(host, target)
+
+
+def stager(like: Array, target: Backend) -> Callable[[Array], HostArray]:
+    """Give the way to the private copy that `Backend.jit_takes_host` asks for.
+
+    It serves host arrays of the type and dtype of `like`, while the target's modes stay the same.
+    """
+    if type(like) is np.ndarray and _is_stored(like.dtype, target):
+        return np.ndarray.copy
+
+    def stage(array: Array) -> HostArray:
+        host = host_values(array)
+        dtype = _stored_dtype(host.dtype, target)
+        return _dtypes.private_copy(host, dtype, _narrowing_fix(host.dtype, target))
+
+    return stage
+
+
+def _is_stored(dtype: DType, target: Backend) -> bool:
+    return (
+        dtype.isnative and target.native_dtype(dtype) is not None and target.narrow(dtype) == dtype
+    )
 
 
 def as_native(array: Array, backend: Backend, name: str | None, trainable: bool) -> Array:
@@ -161,16 +189,18 @@ def as_native(array: Array, backend: Backend, name: str | None, trainable: bool)
     return backend.variable(array, trainable and can_train, name)
 
 
-def place_with(array: Array, backend: Backend, other: Array) -> Array:
+def place_with(array: Array, backend: Backend, other: Array, shards: bool = True) -> Array:
     """Put one of the backend's arrays where another is, unless it is there or either is traced.
 
     A move commits an array to its device, and a committed one can't meet a sharded one.
+    Without `shards`, it stays where it is if the other is sharded.
     """
     here, there = backend.device(array), backend.device(other)
     if here is None or there is None:
         return array
     is_there = here == there and (backend.is_committed(array) or not backend.is_committed(other))
-    return array if is_there else move(array, backend, there)
+    stays = is_there or not (shards or backend.device_name(there))
+    return array if stays else move(array, backend, there)
 
 
 def cast(

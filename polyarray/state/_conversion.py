@@ -1,24 +1,62 @@
 """Moves the arrays of a nest to another backend or device."""
 
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from polyarray._arguments import as_switch
 from polyarray._errors import BackendError, ConversionError, format_path, located
 from polyarray.backend import (
+    Array,
     Backend,
     BackendLike,
+    DType,
+    as_dtype,
     as_native,
+    cast,
+    category,
     get_backend,
     move,
     numeric_owner,
+    owner,
     place_of,
     resolve_device,
 )
 from polyarray.state._inventory import Inventory, Model, backend_of
 
+_Tree = TypeVar("_Tree")
 
+
+class _Array(Protocol):
+    """To a type checker, a tree keeps its type, but a single array becomes another framework's."""
+
+    @property
+    def ndim(self) -> Any: ...
+
+
+@overload
 def convert(
-    tree: Any, backend: BackendLike = None, *, device: Any = None, copy: bool | None = None
+    tree: _Array,
+    backend: BackendLike = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    dtype: Any = None,
+) -> Any: ...
+@overload
+def convert(
+    tree: _Tree,
+    backend: BackendLike = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    dtype: Any = None,
+) -> _Tree: ...
+def convert(
+    tree: Any,
+    backend: BackendLike = None,
+    *,
+    device: Any = None,
+    copy: bool | None = None,
+    dtype: Any = None,
 ) -> Any:
     """Give a nest whose arrays are in `backend`, with the same shapes, dtypes and bits.
 
@@ -28,16 +66,20 @@ def convert(
         device: The target device. By default an array stays on its kind of device.
         copy: `True` never shares memory. `False` shares, or raises `ConversionError`.
             `None` shares between frameworks only what neither can write.
+        dtype: A floating dtype to cast the floating leaves to.
 
     >>> pa.convert({"x": torch.ones(2), "id": "a"}, "numpy")
     {'x': array([1., 1.], dtype=float32), 'id': 'a'}
     """
     target = get_backend(backend)
+    if device is None and copy is None and dtype is None and owner(type(tree)) is not None:
+        return move(tree, target) if target.is_host or numeric_owner(tree) else tree
     place = resolve_device(device, target)
+    dtype = None if dtype is None else _floating(dtype)
     copy = as_switch(copy, "copy", ConversionError)
     inventory = Inventory(tree)
     for model in inventory.models:
-        _check_stays(model, target, place, copy)
+        _check_stays(model, target, place, copy, dtype)
     leaves, holders = inventory.leaves, inventory.holders()
     for index, leaf in enumerate(leaves):
         source = numeric_owner(leaf)
@@ -47,7 +89,12 @@ def convert(
         # A Variable owns its memory, so it isn't left as a read-only view of another framework's.
         own = holder is not None and copy is None and source is not target
         try:
-            moved = move(leaf, target, place, True if own else copy)
+            if not _changes(leaf, source, dtype):
+                moved = move(leaf, target, place, True if own else copy)
+            elif copy is False:
+                raise ConversionError(f"can't share memory and cast it to {dtype}; use copy=None")
+            else:
+                moved = cast(leaf, dtype, target, place, True)
         except (ConversionError, BackendError) as error:
             raise located(error, inventory.paths()[index]) from error.__cause__
         if holder is not None and moved is not leaf:
@@ -56,9 +103,23 @@ def convert(
     return inventory.rebuild(leaves)
 
 
-def _check_stays(model: Model, target: Backend, device: Any, copy: bool | None) -> None:
+def _floating(dtype: Any) -> DType:
+    found = as_dtype(dtype)
+    if category(found) != "float":
+        raise ConversionError(f"dtype= casts the floating leaves, so it can't be {found}")
+    return found
+
+
+def _changes(array: Array, backend: Backend, dtype: DType | None) -> bool:
+    found = None if dtype is None else backend.numpy_dtype(array.dtype)
+    return found is not None and found != dtype and category(found) == "float"
+
+
+def _check_stays(model: Model, target: Backend, device: Any, copy: bool | None, dtype: Any) -> None:
     if model.backend is not target:
         change = f"converted to {target.name}"
+    elif any(_changes(x.value, target, dtype) for x in model.variables):
+        change = f"cast to {dtype} by convert"
     elif copy:
         change = "copied by convert"
     elif device is not None and any(
@@ -73,7 +134,7 @@ def _check_stays(model: Model, target: Backend, device: Any, copy: bool | None) 
     )
 
 
-def to_device(tree: Any, device: Any) -> Any:
+def to_device(tree: _Tree, device: Any) -> _Tree:
     """Give a nest whose arrays are on `device`, in the backend that they share.
 
     >>> pa.to_device({"x": torch.ones(2)}, "meta")

@@ -3,14 +3,25 @@
 import functools
 import threading
 import weakref
-from collections.abc import Hashable, MutableMapping
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyarray._errors import Path
 from polyarray._tree import Node, engine, paths, roles
-from polyarray.backend import Array, Backend, DType, cast, get_backend, move, numeric_owner, owner
+from polyarray.backend import (
+    Array,
+    Backend,
+    DType,
+    cast,
+    get_backend,
+    host_backend,
+    move,
+    numeric_owner,
+    owner,
+    stager,
+)
 from polyarray.state import Inventory, Model
 from polyarray.transforms._flat import (
     Conversions,
@@ -43,21 +54,46 @@ class Layout:
         floats = set() if backend.is_host else _object_floats(leaves, self._node)
         self.places = tuple(sorted({*array_places(leaves), *floats}))
         self.static_places = sorted(set(range(len(leaves))) - set(self.places))
-        lift = functools.partial(_lift, _float_width(leaves), backend) if floats else None
-        self._conversions: Conversions = [
-            (index, lift if lift and place in floats else functools.partial(move, target=backend))
+        self._moved = [
+            index
             for index, place in enumerate(self.places)
             if place in floats or owner(type(leaves[place])) is not backend
         ]
-        self._moved = [index for index, _ in self._conversions]
+        self._floats, self._width = floats, _float_width(leaves if floats else [])
+        self._moving = self._conversions(leaves, lambda _: functools.partial(move, target=backend))
+        self._staging: dict[Hashable, Conversions | None] = {}
+
+    def _conversions(self, leaves: list[Any], way_for: Callable[[Any], Any]) -> Conversions:
+        """List what to call on each array that moves, given the way to move a host array."""
+
+        def lift(number: float) -> Array:
+            array = cast(float(number), self._width, host_backend())
+            return way_for(array)(array)
+
+        return [
+            (
+                index,
+                lift if (place := self.places[index]) in self._floats else way_for(leaves[place]),
+            )
+            for index in self._moved
+        ]
 
     def arrays(self, leaves: list[Any]) -> list[Array]:
         arrays = [leaves[place] for place in self.places]
-        if self._conversions:
-            gather_on_device(
-                converted(arrays, self._conversions, self._path), self._moved, self.backend
-            )
+        if self._moved:
+            gather_on_device(converted(arrays, self._moving, self._path), self._moved, self.backend)
         return arrays
+
+    def for_jit(self, leaves: list[Any], modes: Hashable) -> list[Array]:
+        """Do `arrays` for a compiled function, which may move host arrays sooner than we can."""
+        if modes not in self._staging:
+            staging = self._conversions(leaves, functools.partial(stager, target=self.backend))
+            self._staging[modes] = staging if self.backend.jit_takes_host else None
+        steps = self._staging[modes]
+        if steps is None:
+            return self.arrays(leaves)
+        arrays = [leaves[place] for place in self.places] if self.static_places else leaves[:]
+        return converted(arrays, steps, self._path)
 
     def _path(self, index: int) -> Path:
         return paths(self._node)[self.places[index]]
@@ -81,10 +117,6 @@ def float_sizes(leaves: list[Any]) -> set[int]:
         if not isinstance(leaf, np.generic) and (source := numeric_owner(leaf)) is not None
         if (dtype := source.numpy_dtype(leaf.dtype)) is not None and dtype.kind == "f"
     }
-
-
-def _lift(dtype: DType, backend: Backend, number: float) -> Array:
-    return cast(float(number), dtype, backend)
 
 
 class Call(NamedTuple):
@@ -115,7 +147,12 @@ class Binder:
         self._signatures: MutableMapping[Hashable, Signature] = weakref.WeakValueDictionary()
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        tree, chosen = {"args": args, "kwargs": kwargs}, engine()
+        tree = {"args": args, "kwargs": kwargs}
+        layout, node, leaves = self.find(tree)
+        return Call(layout, tree, node, leaves, layout.arrays(leaves))
+
+    def find(self, tree: dict[str, Any]) -> tuple[Layout, Node, list[Any]]:
+        chosen = engine()
         leaves, node = chosen.flatten(tree, None)
         key: Hashable = node, chosen.describe(leaves)
         try:
@@ -123,7 +160,7 @@ class Binder:
         except TypeError:  # A symbolic size can't be hashed.
             layout = key = None
         if layout is not None and (not layout.is_default or layout.backend is get_backend()):
-            return Call(layout, tree, node, leaves, layout.arrays(leaves))
+            return layout, node, leaves
         layout = Layout(Inventory(tree))
         arrays, backend = layout.arrays(leaves), layout.backend
         shapes = tuple(map(backend.shape, arrays))
@@ -133,7 +170,7 @@ class Binder:
                 layout.signature = self._signatures.setdefault(alike, Signature())
             if key is not None:
                 keep(self._layouts, key, layout)
-        return Call(layout, tree, node, leaves, arrays)
+        return layout, node, leaves
 
 
 _lock = threading.Lock()

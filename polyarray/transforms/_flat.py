@@ -65,9 +65,8 @@ def gather_on_device(arrays: list[Array], moved: list[int], backend: Backend) ->
     """Put the arrays that came from the host where the first of the others is."""
     if 0 < len(moved) < len(arrays):
         own = arrays[0] if moved[0] else next(x for i, x in enumerate(arrays) if i not in moved)
-        if backend.device_name(backend.device(own)) is not None:
-            for index in moved:
-                arrays[index] = place_with(arrays[index], backend, own)
+        for index in moved:
+            arrays[index] = place_with(arrays[index], backend, own, shards=False)
 
 
 def separate(tree: Any, backend: Backend) -> tuple[Frame, list[Array]]:

@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 from polyarray._tree import Static
 from polyarray.backend import Array, Backend
+from polyarray.state import Inventory
 from polyarray.transforms._binding import Binder
-from polyarray.transforms._flat import FlatCall
+from polyarray.transforms._flat import FlatCall, frame_of
 from polyarray.transforms._traces import Trace, Traces
 from polyarray.transforms._wrapping import Configured, bound_module, standing_for
 
@@ -41,21 +42,24 @@ def jit(
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        call = bind(args, kwargs)
-        layout, _, node, leaves, arrays = call
+        tree = {"args": args, "kwargs": kwargs}
+        layout, node, leaves = bind.find(tree)
         backend = layout.backend
         if layout.signature is None:
             # Unknown sizes mean that an outer trace is running, and this call becomes part of it.
-            flat = FlatCall(fn, call.frame(), backend)
-            outputs = (backend.jit(flat) if backend.is_host else flat)(arrays)
+            flat = FlatCall(fn, frame_of(node, leaves, layout.places), backend)
+            outputs = (backend.jit(flat) if backend.is_host else flat)(layout.arrays(leaves))
             return flat.output.fill(outputs)
+        modes = backend.modes()
+        arrays = layout.for_jit(leaves, modes)
         statics = layout.static_places and Static([leaves[i] for i in layout.static_places])
-        key = layout.signature, backend.modes(), statics or None
+        key = layout.signature, modes, statics or None
         trace = traces.find(key)
         if trace is not None:
             outputs = trace.run(arrays + trace.values() if trace.variables else arrays)
         else:
-            trace = Trace(fn, call.frame(), backend, call.models())
+            frame = frame_of(node, leaves, layout.places)
+            trace = Trace(fn, frame, backend, Inventory(tree).models)
             outputs = trace.settle(functools.partial(_start, trace, configured[backend], arrays))
             traces.add(key, trace)
         return trace.result(outputs, node, leaves)

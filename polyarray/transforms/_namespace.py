@@ -3,7 +3,7 @@
 from typing import Any
 
 from polyarray.backend import owner
-from polyarray.state import backend_of
+from polyarray.state import Variable, backend_of
 
 
 def array_namespace(*trees: Any) -> Any:
@@ -13,5 +13,8 @@ def array_namespace(*trees: Any) -> Any:
     >>> pa.array_namespace(x).sqrt(x)
     array([1., 2.])
     """
-    backend = owner(type(trees[0])) if len(trees) == 1 else None
+    backend = owner(type(trees[0])) if trees else None
+    for tree in trees[1:]:
+        if owner(type(tree.value if type(tree) is Variable else tree)) is not backend:
+            backend = None
     return (backend or backend_of(trees)).xp

@@ -1,0 +1,105 @@
+"""What an RL program does millions of times on tiny arrays, beside each framework's own way."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tensorflow as tf
+import torch
+from measuring import Case, Clock
+
+import polyarray as pa
+from polyarray import nest
+
+SIZES = [8, 64, 64, 2]
+OBS = np.random.default_rng(0).standard_normal((16, SIZES[0]), np.float32)
+FINE = Clock(rounds=100, seconds_a_turn=0.002)
+
+
+class Policy(pa.Module):
+    def __init__(self, backend, sizes=SIZES):
+        rng = np.random.default_rng(0)
+        self.weights = [
+            pa.variable(rng.normal(0, 0.1, shape), dtype="float32", backend=backend)
+            for pair in itertools.pairwise(sizes)
+            for shape in (pair, pair[1:])
+        ]
+
+    def __call__(self, obs):
+        return forward(pa.array_namespace(obs).tanh, [w.value for w in self.weights], obs)
+
+
+def forward(tanh, weights, x):
+    for w, b in zip(weights[::2], weights[1::2]):
+        x = tanh(x @ w + b)
+    return x
+
+
+def cases():
+    yield from acting()
+    yield from converting()
+    yield differentiating()
+    yield starting()
+
+
+def acting():
+    def ours(backend):
+        policy, act = Policy(backend), pa.jit(lambda policy, obs: policy(obs))
+        return lambda: pa.convert(act(policy, OBS), "numpy")
+
+    arrays, variables, parameters = (nest.leaves(Policy(b)) for b in ("jax", "tf", "torch"))
+    jitted = jax.jit(lambda weights, obs: forward(jnp.tanh, weights, obs))
+    function = tf.function(lambda obs: forward(tf.tanh, variables, obs))
+    compiled = torch.compile(lambda obs: forward(torch.tanh, parameters, obs))
+
+    @torch.no_grad()
+    def in_torch():
+        return compiled(torch.from_numpy(OBS)).numpy()
+
+    yield Case(
+        "act, jax", "jax.jit", ours("jax"), lambda: np.asarray(jitted(arrays, OBS)), 0.6, FINE
+    )
+    yield Case("act, torch", "torch.compile", ours("torch"), in_torch, 1, FINE)
+    yield Case(
+        "act, tensorflow", "tf.function", ours("tf"), lambda: function(OBS).numpy(), 1.5, FINE
+    )
+
+
+def converting():
+    yield from there_and_back("jax", jnp.array, np.asarray)
+    yield from there_and_back("torch", torch.tensor, torch.Tensor.numpy)
+    yield from there_and_back("tensorflow", tf.constant, lambda x: x.numpy())
+
+
+def there_and_back(backend, there, back):
+    array = there(OBS)
+    ours, theirs = lambda: pa.convert(OBS, backend), lambda: there(OBS)
+    yield Case(f"one array to {backend}", "its own call", ours, theirs, 0.8, FINE)
+    ours, theirs = lambda: pa.convert(array, "numpy"), lambda: back(array)
+    yield Case(f"one array from {backend}", "its own call", ours, theirs, None, FINE)
+
+
+def differentiating():
+    policy, obs = Policy("torch"), torch.tensor(OBS)
+    gradient, parameters = pa.grad(lambda policy, obs: policy(obs).sum()), nest.leaves(policy)
+
+    def native():
+        return torch.autograd.grad(forward(torch.tanh, parameters, obs).sum(), parameters)
+
+    label = "eager gradient, torch"
+    return Case(label, "torch.autograd.grad", lambda: gradient(policy, obs), native, 0.5, FINE)
+
+
+def starting():
+    widths = itertools.count(np.random.default_rng().integers(65, 500))  # Inductor caches on disk.
+
+    def first_call(fuse):
+        def run():
+            width = next(widths)
+            pa.jit(Policy("torch", [8, width, width, 2]), fuse=fuse)(OBS)
+
+        return run
+
+    label, meter = "first call with fuse=False, torch", Clock(rounds=3, seconds_a_turn=0)
+    return Case(label, "fuse=True", first_call(False), first_call(True), 4, meter)
