@@ -33,7 +33,22 @@ from polyarray.schema import (
     validate_trajectory,
 )
 from polyarray.state import Variable, assign, backend_of, convert, partition, to_device, variable
-from polyarray.transforms import array_namespace, bridge, grad, jit, trace, value_and_grad, vmap
+from polyarray.transforms import (
+    array_namespace,
+    bridge,
+    cond,
+    grad,
+    jacobian,
+    jit,
+    jvp,
+    scan,
+    stop_gradient,
+    trace,
+    value_and_grad,
+    vjp,
+    vmap,
+    while_loop,
+)
 
 __version__ = "0.1.0"
 
@@ -60,27 +75,34 @@ __all__ = [
     "available_backends",
     "backend_of",
     "bridge",
+    "cond",
     "convert",
     "device_of",
     "from_space",
     "get_backend",
     "grad",
+    "jacobian",
     "jit",
+    "jvp",
     "load",
     "nest",
     "params",
     "partition",
     "register_backend",
     "save",
+    "scan",
     "schema_of",
     "set_backend",
+    "stop_gradient",
     "to_device",
     "trace",
     "use_backend",
     "validate_trajectory",
     "value_and_grad",
     "variable",
+    "vjp",
     "vmap",
+    "while_loop",
 ]
 
 _keep_unconverted(globals()[name] for name in __all__)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,9 @@ from jax._src.mesh import get_abstract_mesh
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
-from polyarray_jax._foreign import call_foreign, conjugate, exporting
+from polyarray_jax._derivatives import JaxDerivatives, vjp
+from polyarray_jax._foreign import call_foreign, exporting
+from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 
@@ -26,9 +28,13 @@ class JaxBackend(Backend):
     xp = jnp
     nest = JaxNest()
     mutable = False
+    loops = JaxLoops()
+    derivatives = JaxDerivatives()
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
+
+    vjp = staticmethod(vjp)
 
     @property
     def jit_takes_host(self) -> bool:  # type: ignore[override]
@@ -139,21 +145,6 @@ class JaxBackend(Backend):
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
         return list(jax.vmap(fn, in_axes=(axes,))(arrays))
 
-    def vjp(
-        self, fn: FlatFunction, arrays: list[Array], wanted: list[int]
-    ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
-        def of_wanted(chosen: list[Array]) -> list[Array]:
-            replaced = dict(zip(wanted, chosen))
-            return fn([replaced.get(i, array) for i, array in enumerate(arrays)])
-
-        outputs, pullback = jax.vjp(of_wanted, [arrays[i] for i in wanted])
-
-        def pull(cotangents: list[Array | None]) -> list[Array]:
-            filled = [_zero_cotangent(y) if c is None else c for y, c in zip(outputs, cotangents)]
-            return conjugate(pullback(conjugate(filled))[0])
-
-        return outputs, pull
-
     def custom_vjp(self, call: ForeignCall, arrays: list[Array]) -> list[Array]:
         return call_foreign(call, arrays)
 
@@ -211,9 +202,3 @@ def _split_eagerly(vector: Array, shapes: tuple[tuple[int, ...], ...]) -> list[A
 
 
 _split = jax.jit(_split_eagerly, static_argnums=1)
-
-
-def _zero_cotangent(output: Array) -> Array:
-    if jnp.issubdtype(output.dtype, jnp.inexact):
-        return jnp.zeros_like(output)
-    return np.zeros(output.shape, jax.dtypes.float0)

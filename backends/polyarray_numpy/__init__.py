@@ -9,9 +9,23 @@ from typing import Any
 import numpy as np
 
 from polyarray import Backend, ConversionError
-from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec, impure
+from polyarray.backend import (
+    Array,
+    DType,
+    FlatFunction,
+    ForeignCall,
+    HostArray,
+    Loops,
+    Spec,
+    impure,
+)
 
 __all__ = ["NumpyBackend"]
+
+
+class _Loops(Loops):
+    def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        return _call_pure(fn, arrays)
 
 
 class NumpyBackend(Backend):
@@ -19,6 +33,7 @@ class NumpyBackend(Backend):
 
     name = "numpy"
     strided = True
+    loops = _Loops()
 
     @functools.cached_property
     def xp(self) -> Any:

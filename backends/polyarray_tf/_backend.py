@@ -13,6 +13,7 @@ import tensorflow as tf
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
 from polyarray_tf._transforms import EagerTensor
 
@@ -35,6 +36,8 @@ class TensorFlowBackend(Backend):
     xp = xp
     nest = TensorFlowNest()
     mutable = False
+    loops = TensorFlowLoops()
+    derivatives = _transforms.TensorFlowDerivatives()
     alignment = 64
     variable_types = (tf.Variable,)
     placeholder_types = (tf.TensorSpec,)

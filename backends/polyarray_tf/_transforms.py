@@ -11,7 +11,8 @@ from tensorflow.python.eager import context, record
 from tensorflow.python.eager.polymorphic_function.atomic_function import InterpolateRuntimeError
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
-from polyarray.backend import Array, FlatFunction
+from polyarray import Backend
+from polyarray.backend import Array, Derivatives, FlatFunction
 from polyarray_tf import xp
 
 _running: ContextVar[tuple[str, ...]] = ContextVar("polyarray_tf_transforms", default=())
@@ -38,7 +39,7 @@ def is_recording() -> bool:
     return bool(record.could_possibly_record() or not context.executing_eagerly())
 
 
-def _tensors(arrays: list[Array]) -> list[Array]:
+def tensors(arrays: list[Array]) -> list[Array]:
     """Read variables, so that a function can't write to them and isn't traced again for them."""
     return [x if type(x) is EagerTensor or isinstance(x, tf.Tensor) else _tensor(x) for x in arrays]
 
@@ -54,7 +55,7 @@ def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFuncti
 
     def recorded(arrays: list[Array]) -> list[Array]:
         # The core has already matched the arguments, which is most of the cost of a public call.
-        return list(concrete._call_flat(_tensors(arrays), concrete.captured_inputs))
+        return list(concrete._call_flat(tensors(arrays), concrete.captured_inputs))
 
     @functools.cache
     def direct(are_variables: tuple[bool, ...]) -> FlatFunction:
@@ -68,12 +69,12 @@ def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFuncti
 
     def run(arrays: list[Array]) -> list[Array]:
         if "vmap" in _running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
-            return fn(_tensors(arrays))
+            return fn(tensors(arrays))
         if is_recording():
             return recorded(arrays)
         are_variables = tuple([type(x) is ResourceVariable for x in arrays])
         inputs = [x.handle if is_one else x for is_one, x in zip(are_variables, arrays)]
-        return direct(are_variables)(_tensors(inputs))
+        return direct(are_variables)(tensors(inputs))
 
     return run
 
@@ -105,7 +106,7 @@ def jit(fn: FlatFunction, fuses: bool) -> FlatFunction:
 
     def run(arrays: list[Array]) -> list[Array]:
         if tf.config.functions_run_eagerly():
-            return fn(_tensors(arrays))
+            return fn(tensors(arrays))
         if not traced:
             traced.append(trace(fn, [tf.TensorSpec(x.shape, x.dtype) for x in arrays], fuses))
         return traced[0](arrays)
@@ -114,7 +115,7 @@ def jit(fn: FlatFunction, fuses: bool) -> FlatFunction:
 
 
 def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
-    arrays = _tensors(arrays)
+    arrays = tensors(arrays)
     mapped = {i: xp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
 
     def row(items: dict[int, Array]) -> list[Array]:
@@ -129,7 +130,7 @@ def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
 def vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int]
 ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
-    arrays = _tensors(arrays)
+    arrays = tensors(arrays)
     # A tape follows tensors, so one that is passed twice, or closed over, would add up gradients.
     for i in wanted:
         arrays[i] = tf.identity(arrays[i])
@@ -150,3 +151,8 @@ def vjp(
         ]
 
     return outputs, pull
+
+
+class TensorFlowDerivatives(Derivatives):
+    def stop(self, backend: Backend, array: Array) -> Array:
+        return tf.stop_gradient(array)

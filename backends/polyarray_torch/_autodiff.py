@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from polyarray.backend import Array, FlatFunction
+from polyarray import Backend
+from polyarray.backend import Array, Derivatives, FlatFunction
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import differentiating, is_nested
 
@@ -25,7 +26,7 @@ _READERS = (
 _WATCHED = frozenset([*_CONSTRUCTORS, *_READERS])
 
 
-class _KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
+class KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
     """Steps in where torch would turn a differentiated tensor into a constant."""
 
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -66,11 +67,11 @@ def _stacked(
 
 def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[Array], _Pullback]:
     def watched(inputs: list[Array]) -> list[Array]:
-        with _KeepsGradients():
+        with KeepsGradients():
             return call_pure(fn, inputs)
 
     if is_nested():
-        return _nested_vjp(watched, arrays, wanted)
+        return nested_vjp(watched, arrays, wanted)
     # Plain autograd takes a third of the time that torch.func does.
     with _recording_gradients():
         # Copies of the others, so that a function that writes to one fails without harming it.
@@ -87,15 +88,10 @@ def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[
             differentiating.reset(token)
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
-        given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None and y.requires_grad]
-        if not (given and sources):
-            return [torch.zeros_like(source) for source in sources]
-        ends, seeds = zip(*given)
-        nested = is_nested()
-        found = torch.autograd.grad(ends, sources, seeds, True, nested, allow_unused=True)
-        found = [torch.zeros_like(x) if g is None else g for x, g in zip(sources, found)]
-        found = [g if g.layout is torch.strided else g.to_dense() for g in found]
-        return found if nested else apart(found, shared(seeds, found))
+        if is_nested():
+            return _gradients(outputs, cotangents, sources, True)
+        found = _gradients(outputs, cotangents, sources, False)
+        return apart(found, shared([c for c in cotangents if c is not None], found))
 
     # Copies, since an output may be an argument, or something that the pullback needs.
     return [output.detach().clone() for output in outputs], pull
@@ -110,28 +106,43 @@ def _recording_gradients() -> Iterator[None]:
             yield
 
 
-def _nested_vjp(
+def nested_vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int]
 ) -> tuple[list[Array], _Pullback]:
-    def of_wanted(chosen: list[Array]) -> tuple[list[Array], list[Array]]:
+    tracked: list[Array] = []
+
+    def of_wanted(chosen: list[Array]) -> tuple[Array, list[Array]]:
         replaced = dict(zip(wanted, chosen))
         outputs = fn([replaced[i] if i in replaced else x.clone() for i, x in enumerate(arrays)])
-        # torch.func.vjp takes only inexact outputs, and insists on one.
-        return [*filter(is_inexact, outputs), torch.zeros(())], outputs
+        tracked.extend([*chosen, *outputs])
+        return torch.zeros(()), outputs
 
+    # A view shows a tensor to the body of an enclosing loop, which may have closed over it.
+    primals = [arrays[index].view_as(arrays[index]) for index in wanted]
     with torch.enable_grad():  # Or an LSTM's kernel keeps nothing for its backward pass.
-        inexact, pullback, outputs = torch.func.vjp(
-            of_wanted, [arrays[i] for i in wanted], has_aux=True
-        )
+        outputs = torch.func.vjp(of_wanted, primals, has_aux=True)[2]
+    # torch.func's own pullback needs a cotangent for every output, and zeros can turn into NaN.
+    sources, ends = tracked[: len(wanted)], tracked[len(wanted) :]
+    return outputs, lambda cotangents: _gradients(
+        ends, cotangents, sources, torch.is_grad_enabled()
+    )
 
-    def pull(cotangents: list[Array | None]) -> list[Array]:
-        if not wanted:
-            return []
-        given = [c for y, c in zip(outputs, cotangents) if is_inexact(y)] + [None]
-        filled = [torch.zeros_like(y) if c is None else c for y, c in zip(inexact, given)]
-        return list(pullback(filled)[0])
 
-    return outputs, pull
+def _gradients(
+    outputs: list[Array], cotangents: list[Any], sources: list[Array], keeps_history: bool
+) -> list[Array]:
+    given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None and y.requires_grad]
+    found = [None] * len(sources)
+    if given and sources:
+        ends, seeds = zip(*given)
+        found = torch.autograd.grad(ends, sources, seeds, True, keeps_history, allow_unused=True)
+    found = [torch.zeros_like(x) if g is None else g for x, g in zip(sources, found)]
+    return [g if g.layout is torch.strided else g.to_dense() for g in found]
+
+
+class TorchDerivatives(Derivatives):
+    def stop(self, backend: Backend, array: Array) -> Array:
+        return array.detach() if is_nested() else array.detach().clone()
 
 
 def is_inexact(array: Array) -> bool:

@@ -14,6 +14,7 @@ from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Sp
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._history import History
+from polyarray_torch._loops import TorchLoops
 from polyarray_torch._nest import TorchNest
 
 
@@ -30,6 +31,8 @@ class TorchBackend(Backend):
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
+    loops = TorchLoops()
+    derivatives = _autodiff.TorchDerivatives()
     jit_takes_host = True
     variable_types = (torch.nn.Parameter,)
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -22,6 +23,10 @@ from polyarray_torch._memory import apart, call_pure, shared
 RECORDING = threading.RLock()
 """Recording patches torch for the whole process."""
 
+_OURS = ("prim", "polyarray")
+_current: ContextVar["Graph | None"] = ContextVar("polyarray_torch_graph", default=None)
+_kept_for_others: list[Any] = []
+
 
 class _Observer(TorchDispatchMode):  # type: ignore[misc]
     """Notes what a graph can't hold."""
@@ -32,6 +37,8 @@ class _Observer(TorchDispatchMode):  # type: ignore[misc]
         """The real tensors that are written, since fake mode does some arithmetic for real."""
         self.steers_autograd = False
         """Whether a `no_grad` block, a hook or an `autograd.Function` has a say in a gradient."""
+        self.draws = False
+        """Whether it draws from torch's own random stream."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         target = args[0] if args and op._schema.is_mutable else None
@@ -39,10 +46,13 @@ class _Observer(TorchDispatchMode):  # type: ignore[misc]
         if is_real and id(target) not in self.saved:
             with _disable_current_modes():
                 self.saved[id(target)] = target, torch.clone(target)
-        for operand in torch.utils._pytree.tree_leaves(args) if op.namespace != "prim" else ():
+        for operand in torch.utils._pytree.tree_leaves(args) if op.namespace not in _OURS else ():
             if getattr(operand, "requires_grad", False):
                 is_hooked = isinstance(operand, FakeTensor) and operand._backward_hooks
                 self.steers_autograd |= bool(is_hooked) or not torch.is_grad_enabled()
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            given = dict(zip([argument.name for argument in op._schema.arguments], args))
+            self.draws |= "attention" not in op.name() or bool(given.get("dropout_p"))
         return op(*args, **(kwargs or {}))
 
 
@@ -51,12 +61,13 @@ class Graph:
 
     def __init__(self, fn: FlatFunction, examples: list[Array], mode: str) -> None:
         observer = _Observer()
+        self._loops: list[Any] = []
 
         def observed(*arrays: Array) -> list[Array]:
             with observer:
                 return call_pure(fn, list(arrays))
 
-        with RECORDING, _without_autocast_cache():
+        with self._recording(), _without_autocast_cache():
             try:
                 self.module = make_fx(observed, tracing_mode=mode, _allow_non_fake_inputs=True)(
                     *examples
@@ -66,14 +77,56 @@ class Graph:
                     for tensor, before in reversed(observer.saved.values()):
                         tensor.copy_(before)
         self.steers_autograd = observer.steers_autograd
+        self.differs_when_replayed: bool = (
+            observer.steers_autograd
+            or observer.draws
+            or any(not loop.is_replayable for loop in self._loops)
+        )
+        """Whether to run it again for a gradient would give a wrong one."""
         nodes = self.module.graph.find_nodes(op="get_attr")
         found = [getattr(self.module, name) for name in dict.fromkeys(x.target for x in nodes)]
         self.constants = [x for x in found if isinstance(x, torch.Tensor)]
         """The tensors that the function closes over, such as a held model's parameters."""
         self._described = self._describe()
-        self._call: Callable[..., Any] = self.module.forward
+        self.function: Callable[..., Any] = self.module.forward
         self._is_static = mode != "symbolic"
         self._shared: list[int] | None = None
+
+    @contextlib.contextmanager
+    def _recording(self) -> Iterator[None]:
+        token = _current.set(self)
+        try:
+            with RECORDING:
+                yield
+        finally:
+            _current.reset(token)
+
+    @staticmethod
+    def note(loop: Any) -> None:
+        """Have the graph that is being recorded keep a loop alive, and compile it with itself."""
+        if (graph := _current.get()) is not None:
+            graph._loops.append(loop)
+        else:  # Nothing tells when another recorder's graph is gone.
+            _kept_for_others.append(loop)
+
+    def take_as_inputs(self, tensors: list[Array]) -> list[bool]:
+        """Turn constants into the last inputs, and tell of each whether the graph uses it."""
+        graph, used = self.module.graph, []
+        graph.eliminate_dead_code()
+        nodes = graph.find_nodes(op="get_attr")
+        for index, tensor in enumerate(tensors):
+            own = [node for node in nodes if getattr(self.module, node.target) is tensor]
+            used.append(bool(own))
+            if own:
+                with graph.inserting_before(next(x for x in graph.nodes if x.op != "placeholder")):
+                    placeholder = graph.placeholder(f"captured_{index}")
+                for node in own:
+                    node.replace_all_uses_with(placeholder)
+        graph.eliminate_dead_code()
+        graph.set_codegen(torch.fx.CodeGen())
+        self.module.recompile()
+        self.function = self.module.forward
+        return used
 
     def _describe(self) -> list[Any]:
         return [(x.dtype, x.shape, x.stride(), x.device, x.requires_grad) for x in self.constants]
@@ -90,7 +143,7 @@ class Graph:
         is_off = config.disable or stance.stance == "force_eager" or name == "eager"
         if is_off or not any(node.op == "call_function" for node in self.module.graph.nodes):
             return
-        with RECORDING, torch._C._DisableAutocast():
+        with self._recording(), torch._C._DisableAutocast():
             module, checks = _bounds.guarded(self.module, inputs)
             try:
                 compiled = (name if callable(name) else lookup_backend(name))(module, inputs)
@@ -99,13 +152,16 @@ class Graph:
                     f"torch can't compile this function ({str(error).partition(chr(10))[0]}); "
                     "pass fuse=False to pa.jit to run it without a compiler"
                 ) from error
-        self._call = functools.partial(_bounds.call, compiled, checks) if checks else compiled
+        self.function = functools.partial(_bounds.call, compiled, checks) if checks else compiled
+        for loop in self._loops:
+            with torch.no_grad():
+                loop.compile()
 
     def __call__(self, inputs: list[Array]) -> list[Array]:
         if torch._C._is_any_autocast_enabled():
             with torch._C._DisableAutocast():  # The graph has its casts already.
                 return self(inputs)
-        outputs = self._call(*inputs)
+        outputs = self.function(*inputs)
         indices = self._shared
         if indices is None:
             indices = shared([*inputs, *self.constants], outputs)

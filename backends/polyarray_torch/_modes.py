@@ -12,7 +12,7 @@ PLAIN = (torch.Tensor, torch.nn.Parameter)
 differentiating: ContextVar[bool] = ContextVar("polyarray_torch_differentiating", default=False)
 """Whether `vjp` is running a function under plain autograd."""
 
-_FAKE = torch._C._TorchDispatchModeKey.FAKE
+FAKE = torch._C._TorchDispatchModeKey.FAKE
 
 
 def is_traced(array: Array) -> bool:
@@ -29,9 +29,19 @@ def is_nested() -> bool:
     """Tell whether an outer transform or trace is running."""
     return (
         torch._C._functorch.peek_interpreter_stack() is not None
-        or torch._C._get_dispatch_mode(_FAKE) is not None
+        or torch._C._get_dispatch_mode(FAKE) is not None
         or differentiating.get()
     )
+
+
+def is_recording() -> bool:
+    return torch._C._get_dispatch_mode(FAKE) is not None
+
+
+def is_mapping() -> bool:
+    """Tell whether a vmap is running."""
+    stack = torch._C._functorch.get_interpreter_stack() or ()
+    return any(level.key() == torch._C._functorch.TransformType.Vmap for level in stack)
 
 
 def ambient() -> Hashable:

@@ -121,7 +121,8 @@ def vmap(
 
     run = torch.func.vmap(mapped, in_dims=(axes,), randomness="different")
     if is_nested():
-        return list(run(arrays)[:-1])
+        # A view shows a tensor to the body of an enclosing loop, which may have closed over it.
+        return list(run([x.view_as(x) for x in arrays])[:-1])
     flows, warns = history.flows(), history.is_due and torch.is_grad_enabled()
     # For the warning, the history shows which closed-over tensors the function used.
     with torch.set_grad_enabled(flows or warns):

@@ -12,6 +12,7 @@ from polyarray.backend._default import (
     set_backend as set_backend,
     use_backend as use_backend,
 )
+from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._devices import (
     device_of as device_of,
     place_of as place_of,
@@ -46,6 +47,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._loops import Loops
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -81,10 +83,12 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Derivatives",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
     "HostArray",
+    "Loops",
     "Nest",
     "Options",
     "Spec",

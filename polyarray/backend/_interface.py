@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._derivatives import Derivatives
+from polyarray.backend._loops import Loops
 
 Array = Any
 DType = np.dtype[Any]
@@ -119,6 +121,10 @@ class Backend(ABC):
     """The framework's containers, if it has a registry of them."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
+    loops: Loops = Loops()
+    """The framework's own `scan`, `cond` and `while_loop`."""
+    derivatives: Derivatives = Derivatives()
+    """The framework's `stop_gradient`, and a quicker way to the gradient of a scalar."""
     alignment: int = 1
     """The alignment in bytes, 64 at most, of memory that `from_host` can share."""
     strided: bool = False

@@ -1,10 +1,27 @@
-"""jit, grad, vmap, trace and bridge, over nests and Modules, on every backend."""
+"""jit, derivatives, vmap, loops, trace and bridge, over nests and Modules, on every backend."""
 
 from polyarray.transforms._bridge import bridge
-from polyarray.transforms._grad import grad, value_and_grad
+from polyarray.transforms._grad import grad, stop_gradient, value_and_grad
 from polyarray.transforms._jit import jit
+from polyarray.transforms._linear import jacobian, jvp, vjp
+from polyarray.transforms._loops import cond, scan, while_loop
 from polyarray.transforms._namespace import array_namespace
 from polyarray.transforms._trace import trace
 from polyarray.transforms._vmap import vmap
 
-__all__ = ["array_namespace", "bridge", "grad", "jit", "trace", "value_and_grad", "vmap"]
+__all__ = [
+    "array_namespace",
+    "bridge",
+    "cond",
+    "grad",
+    "jacobian",
+    "jit",
+    "jvp",
+    "scan",
+    "stop_gradient",
+    "trace",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
+]

@@ -71,8 +71,13 @@ def gather_on_device(arrays: list[Array], moved: list[int], backend: Backend) ->
 
 def separate(tree: Any, backend: Backend) -> tuple[Frame, list[Array]]:
     """Take the arrays out of what a function returned, as arrays of its transform's backend."""
-    leaves, node = engine().flatten(tree, None)
-    found = common_backend(leaves, lambda index: ("result", *paths(node)[index]))
+    return separate_leaves(*engine().flatten(tree, None), backend, ("result",))
+
+
+def separate_leaves(
+    leaves: list[Any], node: Node, backend: Backend, root: Path = ()
+) -> tuple[Frame, list[Array]]:
+    found = common_backend(leaves, lambda index: (*root, *paths(node)[index]))
     if found is not None and not found.is_host and found.name != backend.name:
         raise BackendError(
             f"the function was given {backend.name} arrays, but returned {found.name} "

@@ -1,29 +1,38 @@
 """Gradients with respect to a nest."""
 
-import enum
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
 
 from polyarray._errors import BackendError, format_path
-from polyarray._tree import container_of, roles
-from polyarray.backend import Array, Backend, category, is_inexact, owner
+from polyarray.backend import category, is_inexact, numeric_owner, owner
 from polyarray.schema import format_array
-from polyarray.transforms._binding import Binder, Call
-from polyarray.transforms._flat import FlatCall, Frame, frame_of
+from polyarray.state import Inventory
+from polyarray.transforms._binding import Binder
+from polyarray.transforms._flat import FlatCall
+from polyarray.transforms._sources import Argnums, zeros_like
 from polyarray.transforms._wrapping import standing_for
 
+_Arguments = ParamSpec("_Arguments")
+_Tree = TypeVar("_Tree")
 
-def grad(fn: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
-    """Make a function that gives the gradient of `fn` for its first argument, in the same shape.
+
+def grad(
+    fn: Callable[_Arguments, Any], has_aux: bool = False, *, argnums: int | Sequence[int] = 0
+) -> Callable[_Arguments, Any]:
+    """Make a function that gives the gradient of `fn` for an argument, in the same shape.
 
     It is zero for frozen Variables, integer arrays, Python numbers, and the plain arrays of a
     Module that is not an `Object`.
-    With `has_aux`, `fn` returns `(loss, aux)` and the result is `(gradient, aux)`.
+
+    Args:
+        fn: A pure function that returns a real scalar.
+        has_aux: Whether `fn` returns `(loss, aux)`. The result is then `(gradient, aux)`.
+        argnums: The position of the argument, or a tuple of them for a tuple of gradients.
 
     >>> pa.grad(lambda tree: tree["x"] ** 2)({"x": torch.tensor(3.0)})
     {'x': tensor(6.)}
     """
-    both = value_and_grad(fn, has_aux)
+    both = value_and_grad(fn, has_aux, argnums=argnums)
 
     @standing_for(fn)
     def gradient(*args: Any, **kwargs: Any) -> Any:
@@ -33,7 +42,9 @@ def grad(fn: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
     return gradient
 
 
-def value_and_grad(fn: Callable[..., Any], has_aux: bool = False) -> Callable[..., Any]:
+def value_and_grad(
+    fn: Callable[_Arguments, Any], has_aux: bool = False, *, argnums: int | Sequence[int] = 0
+) -> Callable[_Arguments, tuple[Any, Any]]:
     """Like `grad`, but give `(loss, gradient)`, or `((loss, aux), gradient)` with `has_aux`.
 
     >>> pa.value_and_grad(lambda x: x**2)(torch.tensor(3.0))
@@ -47,33 +58,42 @@ def value_and_grad(fn: Callable[..., Any], has_aux: bool = False) -> Callable[..
         _check_loss(result[0] if has_aux else result, has_aux)
         return tuple(result) if has_aux else result
 
-    bind = Binder()
+    bind, chosen = Binder(), Argnums(argnums)
 
     @standing_for(fn)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        if not args:
-            raise BackendError(
-                "the gradient is for the first positional argument, but there is none"
-            )
         call = bind(args, kwargs)
-        backend, arrays = call.backend, call.arrays
-        first, wanted = _first_argument(call)
+        backend, sources = call.backend, chosen.sources(call)
         flat = FlatCall(loss_first, call.frame(), backend)
-        outputs, pullback = backend.vjp(flat, arrays, wanted)
-        if not first.places:
-            raise BackendError(
-                "the first argument has no arrays to take a gradient for; a Python number is "
-                "static, unless it is a float in a pa.Object"
-            )
-        seed = backend.xp.ones_like(outputs[0])
-        found = dict(zip(wanted, pullback([seed, *[None] * (len(outputs) - 1)])))
-        gradients = [
-            found[index] if index in found else _zeros_like(arrays[index], backend)
-            for index in range(len(first.places))
-        ]
-        return flat.output.fill(outputs), first.fill(gradients)
+        outputs, found = backend.derivatives.gradient(backend, flat, call.arrays, sources.wanted)
+        sources.check_not_empty()
+        return flat.output.fill(outputs), chosen.shaped(sources.fill(call, found, zeros_like))
 
     return differentiated
+
+
+def stop_gradient(tree: _Tree) -> _Tree:
+    """Give a nest with the same values, through which no gradient flows.
+
+    >>> pa.grad(lambda x: x * pa.stop_gradient(x))(torch.tensor(3.0))
+    tensor(3.)
+    """
+    inventory = Inventory(tree)
+    for model in inventory.models:
+        if any(x.trainable for x in model.variables):
+            raise BackendError(
+                f"at {format_path(model.path)}: stop_gradient can't reach the variables of a "
+                f"{model.backend.name} model; freeze them, or stop the gradient of its result"
+            )
+    stopped: _Tree = inventory.rebuild(list(map(_stopped, inventory.leaves)))
+    return stopped
+
+
+def _stopped(leaf: Any) -> Any:
+    backend = numeric_owner(leaf)
+    if backend is None or not is_inexact(backend.numpy_dtype(leaf.dtype)):
+        return leaf
+    return backend.derivatives.stop(backend, leaf)
 
 
 def _check_loss(loss: Any, has_aux: bool) -> None:
@@ -87,35 +107,3 @@ def _check_loss(loss: Any, has_aux: bool) -> None:
             return
         found = format_array(dtype, shape, {}) + "; reduce it with xp.sum or xp.mean" * bool(shape)
     raise BackendError(f"the loss must be a real floating scalar array, found {found}")
-
-
-def _first_argument(call: Call) -> tuple[Frame, list[int]]:
-    """Give the frame of the first argument's gradient, and the indices of the arrays it is for."""
-    for model in call.models():
-        if model.path[:2] == ("args", 0) and any(x.trainable for x in model.variables):
-            raise BackendError(
-                f"at {format_path(model.path)}: pa.grad can't reach the variables of a "
-                f"{model.backend.name} model; freeze them, or use the framework's own autodiff"
-            )
-    node = container_of(container_of(call.node).children[0]).children[0]
-    around = roles(node)
-    places = tuple([place for place in call.layout.places if place < len(around)])
-    wanted = [
-        index
-        for index, place in enumerate(places)
-        if around[place] not in ("module", "frozen")
-        and is_inexact(call.backend.numpy_dtype(call.arrays[index].dtype))
-    ]
-    return frame_of(node, list(map(_zero_if_number, call.leaves[: len(around)])), places), wanted
-
-
-def _zero_if_number(leaf: Any) -> Any:
-    """A number is static, and must not pass for its own gradient."""
-    kind = next((cls for cls in (bool, int, float, complex) if isinstance(leaf, cls)), None)
-    return leaf if kind is None or isinstance(leaf, enum.Enum) else kind(0)
-
-
-def _zeros_like(array: Array, backend: Backend) -> Array:
-    dtype = backend.numpy_dtype(array.dtype)
-    is_number = dtype is not None and category(dtype) is not None
-    return backend.xp.zeros_like(array) if is_number else array

@@ -4,6 +4,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from polyarray._errors import BackendError
 from polyarray._tree import FILLED, engine
 from polyarray.backend import Backend, impure
 from polyarray.module import Module
@@ -23,6 +24,13 @@ def call_pure(fn: Callable[..., Any], arguments: dict[str, Any], backend: Backen
     token = in_transform.set(backend)
     try:
         result = fn(*arguments["args"], **arguments["kwargs"])
+    except Exception as error:
+        if backend.loops.needed_a_value(error):
+            raise BackendError(
+                "Python needs the value of something that is traced, as an `if` or a `while` "
+                "does; choose with pa.cond or xp.where, and loop with pa.scan or pa.while_loop"
+            ) from error
+        raise
     finally:
         in_transform.reset(token)
     for module, old in zip(modules, before):

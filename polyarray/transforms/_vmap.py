@@ -1,7 +1,7 @@
 """Maps a function over an axis of its arguments."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from polyarray.transforms._binding import Binder, Call, float_sizes
 from polyarray.transforms._flat import FlatCall
 from polyarray.transforms._wrapping import Configured, standing_for
 
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
 
 def vmap(
-    fn: Callable[..., Any], in_axes: Any = 0, *, history: bool | None = None
-) -> Callable[..., Any]:
+    fn: Callable[_Arguments, _Result], in_axes: Any = 0, *, history: bool | None = None
+) -> Callable[_Arguments, _Result]:
     """Make a function that applies `fn` along an axis, which comes first in every result.
 
     Args:

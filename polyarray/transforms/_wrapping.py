@@ -14,10 +14,15 @@ from polyarray.module import Module
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+def check_callable(*functions: Any) -> None:
+    for fn in functions:
+        if not callable(fn):
+            raise BackendError(f"expected a function, found {type(fn).__name__}")
+
+
 def standing_for(fn: Callable[..., Any]) -> Callable[[_Function], _Function]:
     """Give a wrapper the name and docstring of the function that it transforms."""
-    if not callable(fn):
-        raise BackendError(f"expected a function, found {type(fn).__name__}")
+    check_callable(fn)
 
     def decorate(wrapper: _Function) -> _Function:
         functools.update_wrapper(wrapper, fn, updated=())  # A Module's attributes stay its own.

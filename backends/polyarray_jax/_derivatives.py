@@ -1,0 +1,53 @@
+"""Reverse-mode derivatives in JAX."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from polyarray import Backend
+from polyarray.backend import Array, Derivatives, FlatFunction
+from polyarray_jax._foreign import conjugate
+
+
+def _of_wanted(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> FlatFunction:
+    def call(chosen: list[Array]) -> list[Array]:
+        replaced = dict(zip(wanted, chosen))
+        return fn([replaced.get(i, array) for i, array in enumerate(arrays)])
+
+    return call
+
+
+def vjp(
+    fn: FlatFunction, arrays: list[Array], wanted: list[int]
+) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
+    outputs, pullback = jax.vjp(_of_wanted(fn, arrays, wanted), [arrays[i] for i in wanted])
+
+    def pull(cotangents: list[Array | None]) -> list[Array]:
+        filled = [_zero_cotangent(y) if c is None else c for y, c in zip(outputs, cotangents)]
+        return conjugate(pullback(conjugate(filled))[0])
+
+    return outputs, pull
+
+
+class JaxDerivatives(Derivatives):
+    def stop(self, backend: Backend, array: Array) -> Array:
+        return jax.lax.stop_gradient(array)
+
+    def gradient(
+        self, backend: Backend, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    ) -> tuple[list[Array], list[Array]]:
+        # A cotangent of zeros for the other outputs would turn their infinite slopes into NaN.
+        def loss(chosen: list[Array]) -> tuple[Array, list[Array]]:
+            outputs = _of_wanted(fn, arrays, wanted)(chosen)
+            return outputs[0], outputs
+
+        value, pullback, outputs = jax.vjp(loss, [arrays[i] for i in wanted], has_aux=True)
+        return outputs, conjugate(pullback(jnp.ones_like(value))[0])
+
+
+def _zero_cotangent(output: Array) -> Array:
+    if jnp.issubdtype(output.dtype, jnp.inexact):
+        return jnp.zeros_like(output)
+    return np.zeros(output.shape, jax.dtypes.float0)

@@ -1,0 +1,127 @@
+"""Presents the bodies of loops as flat functions, and holds their results to one form."""
+
+import enum
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import ConversionError, NestError, Path, format_path, located
+from polyarray._tree import Static, engine, match, paths
+from polyarray.backend import Array, Backend, DType, cast, category, get_backend, numeric_owner
+from polyarray.schema import format_array
+from polyarray.state import Inventory, in_transform
+from polyarray.transforms._flat import Frame, separate_leaves
+from polyarray.transforms._purity import call_pure
+from polyarray.transforms._stepping import attempt
+
+_NUMBERS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
+
+
+def backend_for(tree: Any) -> Backend:
+    """Give the backend of a loop. Host arrays and numbers follow the transform around it."""
+    found = Inventory(tree).backend()
+    around = in_transform.get() if found is None or found.is_host else None
+    return around or found or get_backend()
+
+
+def _number_dtype(leaf: Any) -> DType | None:
+    if not isinstance(leaf, (int, float, complex)) or isinstance(leaf, (enum.Enum, np.generic)):
+        return None
+    return np.dtype(next(dtype for cls, dtype in _NUMBERS.items() if isinstance(leaf, cls)))
+
+
+def call(fn: Callable[..., Any], arguments: tuple[Any, ...], backend: Backend) -> Any:
+    return attempt(functools.partial(call_pure, fn, {"args": arguments, "kwargs": {}}, backend))
+
+
+class Form:
+    """The structure, static values, shapes and dtypes of a nest, which others must have too."""
+
+    def __init__(self, tree: Any, backend: Backend, root: str, name: str) -> None:
+        self._backend, self._root, self._name = backend, root, name
+        leaves, self._node = engine().flatten({root: tree}, None)
+        self.frame, self.arrays = self._separate(leaves, {})
+        self._kinds = list(map(self._kind, self.arrays))
+        self._dtypes = {place: kind[0] for place, kind in zip(self.frame.places, self._kinds)}
+
+    def fill(self, arrays: list[Array]) -> Any:
+        return self.frame.fill(arrays)[self._root]
+
+    def take(self, tree: Any, name: str) -> list[Array]:
+        """Give the arrays of a nest of this form."""
+        leaves = match(self._node, {self._root: tree}, self._name, name)
+        frame, arrays = self._separate(leaves, self._dtypes)
+        if frame.key() != self.frame.key():
+            self._refuse_statics(frame, leaves, name)
+        for index, (array, own) in enumerate(zip(arrays, self._kinds)):
+            found = self._kind(array)
+            if found[0] != own[0] or not same_shape(found[1], own[1]):
+                fix = "; cast one with xp.astype" * (found[0] != own[0])
+                has, wanted = format_array(*found, {}), format_array(*own, {})
+                raise NestError(
+                    f"at {format_path(self._path(frame.places[index]))}: {name} has {has}, "
+                    f"but {self._name} has {wanted}{fix}"
+                )
+        return arrays
+
+    def _kind(self, array: Array) -> tuple[Any, Any]:
+        return self._backend.numpy_dtype(array.dtype) or array.dtype, self._backend.shape(array)
+
+    def _path(self, place: int) -> Path:
+        return paths(self._node)[place]
+
+    def _separate(self, leaves: list[Any], dtypes: dict[int, Any]) -> tuple[Frame, list[Array]]:
+        """A Python number takes the dtype that its place has, if that is of its kind or wider."""
+        for place, leaf in enumerate(leaves):
+            if (dtype := _number_dtype(leaf)) is not None:
+                wanted = dtypes.get(place, dtype)
+                kinds = [category(dtype), "float" if category(dtype) == "int" else None]
+                try:
+                    leaves[place] = cast(
+                        leaf, wanted if category(wanted) in kinds else dtype, self._backend
+                    )
+                except ConversionError as error:
+                    raise located(error, self._path(place)) from None
+        return separate_leaves(leaves, self._node, self._backend)
+
+    def _refuse_statics(self, frame: Frame, leaves: list[Any], name: str) -> None:
+        def word(of: Frame, place: int) -> str:
+            return "an array" if place in of.places else repr(of.statics[place])
+
+        for place, (own, leaf) in enumerate(zip(self.frame.statics, frame.statics)):
+            is_array = numeric_owner(leaves[place]) is not None
+            if is_array != (place in self.frame.places) or Static(own) != Static(leaf):
+                raise NestError(
+                    f"at {format_path(self._path(place))}: {name} has {word(frame, place)}, "
+                    f"but {self._name} has {word(self.frame, place)}"
+                )
+
+
+def same_shape(first: Any, second: Any) -> bool:
+    """Compare without asking a symbolic size for its value. An unknown one may be anything."""
+    if first is None or second is None:
+        return True
+    return len(first) == len(second) and all(
+        a is None or b is None or str(a) == str(b) for a, b in zip(first, second)
+    )
+
+
+class Agreement:
+    """Holds each result to the form of the first."""
+
+    form: Form | None = None
+
+    def __init__(self, backend: Backend, root: str) -> None:
+        self._backend, self._root = backend, root
+
+    def take(self, tree: Any, name: str) -> list[Array]:
+        if self.form is not None:
+            return self.form.take(tree, name)
+        self.form = Form(tree, self._backend, self._root, name)
+        return self.form.arrays
+
+    def fill(self, arrays: list[Array]) -> Any:
+        assert self.form is not None
+        return self.form.fill(arrays)
