@@ -1,14 +1,15 @@
 """scan, cond and while_loop in TensorFlow's graphs. Eagerly, Python runs them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
-from polyarray.backend import Array, FlatFunction, Loops
+from polyarray import get_backend
+from polyarray.backend import Array, FinishedScan, FlatFunction, Loops
+from polyarray_tf._bodies import Body, local, unconverted, with_gradient
 from polyarray_tf._transforms import is_recording, tensors
-
-_unconverted = tf.autograph.experimental.do_not_convert
 
 
 class TensorFlowLoops(Loops):
@@ -17,43 +18,14 @@ class TensorFlowLoops(Loops):
     ) -> list[Array] | None:
         if tf.executing_eagerly():
             return None
-        carry, xs, count = tensors(carry), tensors(xs), len(carry)
-        steps = tf.shape(xs[0])[0] if length is None else tf.constant(length)
-        # The lists for the results must exist before the loop, so the body is traced first.
-        specs = [tf.TensorSpec(x.shape, x.dtype) for x in carry]
-        specs += [tf.TensorSpec(x.shape[1:], x.dtype) for x in xs]
-        body = tf.function(lambda *own: fn(list(own)), autograph=False).get_concrete_function(
-            *specs
-        )
-        ys = body.outputs[count : len(body.structured_outputs)]
-        rows = [_list(x.dtype, steps, x.shape[1:]).unstack(x) for x in xs]
-
-        def step(done: Array, own: list[Array], lists: list[Any]) -> Any:
-            index = steps - 1 - done if reverse else done
-            outputs = body(*own, *[row.read(index) for row in rows])
-            lists = [column.write(index, y) for column, y in zip(lists, outputs[count:])]
-            return done + 1, _shaped_like(outputs, carry), lists
-
-        first = 0, carry, [_list(y.dtype, steps, y.shape) for y in ys]
-        _, last, lists = tf.while_loop(
-            _unconverted(lambda done, *_: done < steps),
-            _unconverted(step),
-            first,
-            maximum_iterations=steps,
-        )
-        stacked = [tf.ensure_shape(x.stack(), [length, *y.shape]) for x, y in zip(lists, ys)]
-        return [*last, *stacked]
+        return _scan(fn, carry, xs, length, reverse)
 
     def cond(
         self, pred: Array, if_true: FlatFunction, if_false: FlatFunction, arrays: list[Array]
     ) -> list[Array] | None:
         if tf.executing_eagerly():
             return None
-
-        def branch(fn: FlatFunction) -> Any:
-            return _unconverted(lambda: tuple(tensors(fn(tensors(arrays)))))
-
-        return tf.nest.flatten(tf.cond(tf.identity(pred), branch(if_true), branch(if_false)))
+        return _cond(pred, if_true, if_false, arrays)
 
     def while_loop(
         self, go_on: FlatFunction, step: FlatFunction, carry: list[Array]
@@ -62,8 +34,8 @@ class TensorFlowLoops(Loops):
             return None
         carry = tensors(carry)
         _, last = tf.while_loop(
-            _unconverted(lambda _, own: go_on(list(own))[0]),
-            _unconverted(lambda _, own: (0, _shaped_like(step(list(own)), carry))),
+            unconverted(lambda _, own: go_on(list(own))[0]),
+            unconverted(lambda _, own: (0, _shaped_like(tensors(step(list(own))), carry))),
             (0, carry),
         )
         return list(last)
@@ -75,7 +47,7 @@ class TensorFlowLoops(Loops):
         def refuse(_: Array) -> None:
             raise refusal()
 
-        sealed = tf.custom_gradient(_unconverted(lambda x: (tf.identity(x), refuse)))
+        sealed = tf.custom_gradient(unconverted(lambda x: (tf.identity(x), refuse)))
         return list(map(sealed, arrays)) if is_recording() else arrays
 
     def needed_a_value(self, error: Exception) -> bool:
@@ -84,8 +56,67 @@ class TensorFlowLoops(Loops):
         )
 
 
-def _list(dtype: Any, size: Array, shape: Any) -> Any:
-    return tf.TensorArray(dtype, size, element_shape=shape)
+def _scan(
+    fn: FlatFunction, carry: list[Array], xs: list[Array], length: Any, reverse: bool
+) -> list[Array]:
+    carry, xs = local(carry), local(xs)
+    body = Body(fn, [x.shape for x in carry] + [x.shape[1:] for x in xs], carry + xs)
+    count, width = len(carry), len(body.outputs)
+
+    def run() -> list[Array]:
+        """Give the last carry, the `ys`, and the carry that each step started from."""
+        steps = tf.shape(xs[0])[0] if length is None else tf.constant(length)
+        rows = [tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x) for x in xs]
+
+        def step(done: Array, own: list[Array], lists: list[Any]) -> Any:
+            index = steps - 1 - done if reverse else done
+            outputs = body([*own, *[row.read(index) for row in rows], *body.captured])
+            lists = [column.write(index, y) for column, y in zip(lists, [*outputs[count:], *own])]
+            return done + 1, _shaped_like(outputs, carry), lists
+
+        likes = body.outputs[count:] + carry
+        first = 0, carry, [tf.TensorArray(y.dtype, steps, element_shape=y.shape) for y in likes]
+        go_on = unconverted(lambda done, *_: done < steps)
+        _, last, lists = tf.while_loop(go_on, unconverted(step), first, maximum_iterations=steps)
+        return [
+            *last,
+            *[tf.ensure_shape(x.stack(), [length, *y.shape]) for x, y in zip(lists, likes)],
+        ]
+
+    def backward(outputs: list[Array], cotangents: list[Any], wanted: list[int]) -> list[Array]:
+        back = functools.partial(_scan, length=length, reverse=not reverse)
+        finished = FinishedScan(
+            get_backend("tensorflow"), outputs[width:], xs, body.captured, body.pull, back
+        )
+        return finished.gradients(carry, cotangents, wanted)
+
+    return with_gradient([body], run, carry + xs + body.captured, backward)[:width]
+
+
+def _cond(
+    pred: Array, if_true: FlatFunction, if_false: FlatFunction, arrays: list[Array]
+) -> list[Array]:
+    pred, *arrays = local([pred, *arrays])
+    bodies = [Body(fn, [x.shape for x in arrays], arrays) for fn in (if_true, if_false)]
+    operands = arrays + bodies[0].captured + bodies[1].captured
+
+    def run() -> list[Array]:
+        branches = [functools.partial(body, arrays + body.captured) for body in bodies]
+        return list(tf.nest.flatten(tf.cond(pred, *map(unconverted, branches))))
+
+    def backward(outputs: list[Array], cotangents: list[Any], wanted: list[int]) -> list[Array]:
+        def pulled(body: Body, start: int, _: list[Array]) -> list[Array]:
+            own = [*range(len(arrays)), *range(start, start + len(body.captured))]
+            indices = [place for place, index in enumerate(own) if index in wanted]
+            gradients = body.pull(arrays + body.captured, indices, cotangents)
+            found = {own[place]: gradient for place, gradient in zip(indices, gradients)}
+            return [found[i] if i in found else tf.zeros_like(operands[i]) for i in wanted]
+
+        starts = len(arrays), len(arrays) + len(bodies[0].captured)
+        first, second = [functools.partial(pulled, *pair) for pair in zip(bodies, starts)]
+        return _cond(pred, first, second, [])
+
+    return with_gradient(bodies, run, operands, backward) if bodies[0].outputs else []
 
 
 def _shaped_like(outputs: list[Array], carry: list[Array]) -> list[Array]:

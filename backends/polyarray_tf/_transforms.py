@@ -44,14 +44,14 @@ def tensors(arrays: list[Array]) -> list[Array]:
     return [x if type(x) is EagerTensor or isinstance(x, tf.Tensor) else _tensor(x) for x in arrays]
 
 
-def _concrete(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> Any:
+def concrete_function(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> Any:
     # AutoGraph would let Python branch on a traced value here, and in no other framework.
     function = tf.function(lambda *xs: fn(list(xs)), autograph=False, jit_compile=fuses or None)
     return function.get_concrete_function(*specs)
 
 
 def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFunction:
-    concrete = _concrete(fn, specs, fuses)
+    concrete = concrete_function(fn, specs, fuses)
 
     def recorded(arrays: list[Array]) -> list[Array]:
         # The core has already matched the arguments, which is most of the cost of a public call.
@@ -65,7 +65,7 @@ def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFuncti
             return recorded(list(map(_read, inputs, specs)))
 
         handles = [_HANDLE if is_one else spec for is_one, spec in zip(are_variables, specs)]
-        return _caller(_concrete(reading, handles) if any(are_variables) else concrete)
+        return _caller(concrete_function(reading, handles) if any(are_variables) else concrete)
 
     def run(arrays: list[Array]) -> list[Array]:
         if "vmap" in _running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
@@ -128,14 +128,14 @@ def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
 
 
 def vjp(
-    fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    fn: FlatFunction, arrays: list[Array], wanted: list[int], reused: bool = True
 ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
     arrays = tensors(arrays)
     # A tape follows tensors, so one that is passed twice, or closed over, would add up gradients.
     for i in wanted:
         arrays[i] = tf.identity(arrays[i])
     sources = [arrays[i] for i in wanted]
-    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape, _inside("vjp"):
+    with tf.GradientTape(persistent=reused, watch_accessed_variables=False) as tape, _inside("vjp"):
         tape.watch(sources)
         outputs = fn(arrays)
 
@@ -156,3 +156,10 @@ def vjp(
 class TensorFlowDerivatives(Derivatives):
     def stop(self, backend: Backend, array: Array) -> Array:
         return tf.stop_gradient(array)
+
+    def gradient(
+        self, backend: Backend, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    ) -> tuple[list[Array], list[Array]]:
+        # For a tape that can be reused, every graph also gets its gradients of higher order.
+        outputs, pullback = vjp(fn, arrays, wanted, reused=False)
+        return outputs, pullback([tf.ones_like(outputs[0])])

@@ -1,11 +1,13 @@
 """scan, cond and while_loop as operators. Each one's gradient and vmap are such loops again."""
 
+import functools
 from typing import Any
 
 import torch
 
-from polyarray.backend import Array, FlatFunction
-from polyarray_torch._autodiff import is_inexact, nested_vjp
+from polyarray import get_backend
+from polyarray.backend import Array, FinishedScan, FlatFunction
+from polyarray_torch._autodiff import nested_vjp
 from polyarray_torch._bodies import Body
 from polyarray_torch._operator import Loop
 
@@ -78,31 +80,14 @@ class _Scan(Loop):
         self, operands: list[Array], outputs: list[Array], cotangents: list[Any], wanted: list[int]
     ) -> list[Array]:
         (carry, xs, captured), count = self._split(operands), self._carries
-        width = len(outputs) - count  # Of the body's outputs.
-        # The gradient of a carry is passed on, that of a row is stacked, and the rest are summed.
-        passed = [index for index, x in enumerate(carry) if is_inexact(x)]
-        stacked = [index for index in wanted if count <= index < count + len(xs)]
-        summed = [index for index in wanted if index >= count + len(xs)]
-        given = [i for i in range(count, len(outputs)) if cotangents[i] is not None]
 
-        def step(arrays: list[Array]) -> list[Array]:
-            seeds, totals, own, extra = _cut(arrays, len(passed), len(summed), count + len(xs))
-            known = dict(zip(passed + given, seeds + extra))
-            _, pull = nested_vjp(self.transformable(0), own + captured, passed + summed + stacked)
-            found = pull([known.get(index) for index in range(width)])
-            earlier, parts, rows = _cut(found, len(passed), len(summed))
-            earlier = [
-                x + known[width + i] if width + i in known else x for i, x in zip(passed, earlier)
-            ]
-            return [*earlier, *map(torch.add, totals, parts), *rows]
+        def pull(arrays: list[Array], indices: list[int], seeds: list[Any]) -> list[Array]:
+            return nested_vjp(self.transformable(0), arrays, indices)[1](seeds)
 
-        first = [
-            torch.zeros_like(carry[i]) if cotangents[i] is None else cotangents[i] for i in passed
-        ]
-        first += [torch.zeros_like(operands[index]) for index in summed]
-        rows = [*outputs[width:], *xs, *[cotangents[index] for index in given]]
-        found = dict(zip(passed + summed + stacked, _derived(step, first, rows, not self._reverse)))
-        return [found[index] for index in wanted]
+        starts = outputs[len(outputs) - count :]
+        back = functools.partial(_derived, reverse=not self._reverse)
+        finished = FinishedScan(get_backend("torch"), starts, xs, captured, pull, back)
+        return finished.gradients(carry, cotangents, wanted)
 
     def vmap(self, size: int, operands: list[Array], axes: _Axes) -> list[Array]:
         (carry, xs, captured), (own, of_xs, others) = self._split(operands), self._split(axes)
@@ -189,11 +174,6 @@ class _While(Loop):
 
         start = with_flags(_batched(carry, own, size))
         return while_loop(lambda arrays: [arrays[0].any()], step, start)[1:]
-
-
-def _cut(items: list[Any], *sizes: int) -> list[list[Any]]:
-    """Give pieces of these sizes, and the rest."""
-    return [items] if not sizes else [items[: sizes[0]], *_cut(items[sizes[0] :], *sizes[1:])]
 
 
 def _batched(arrays: list[Array], axes: _Axes, size: int) -> list[Array]:

@@ -116,7 +116,7 @@ def train(iterations, seed):
     return curve
 
 
-def plot(curve, picture):
+def plot(curve, picture, measure="mean return", title="PPO on CartPole-v1"):
     """Draw this curve, with those that other backends drew into the same picture."""
     from matplotlib.figure import Figure
 
@@ -128,7 +128,7 @@ def plot(curve, picture):
     axes = Figure(figsize=(6, 3.5), layout="constrained").subplots()
     for (name, points), style in zip(sorted(curves.items()), itertools.cycle(["-", "--", ":"])):
         axes.plot(*zip(*points), style, linewidth=2, label=name)
-    axes.set(xlabel="environment steps", ylabel="mean return", title="PPO on CartPole-v1")
+    axes.set(xlabel="environment steps", ylabel=measure, title=title)
     axes.legend()
     axes.figure.savefig(picture)
 

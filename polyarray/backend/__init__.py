@@ -73,6 +73,7 @@ from polyarray.backend._registry import (
     share_class as share_class,
     type_caches as type_caches,
 )
+from polyarray.backend._reversal import FinishedScan
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -84,6 +85,7 @@ __all__ = [
     "Backend",
     "DType",
     "Derivatives",
+    "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",

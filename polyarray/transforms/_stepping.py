@@ -65,9 +65,9 @@ def scan(
             raise tried.__cause__ or tried
         ys = [xp.broadcast_to(y[None, ...], (length, *y.shape)) for y in tried[count:]]
         return backend.loops.call(list, carry + ys)
-    rows, columns = [], [xp.unstack(x) for x in xs]
+    rows = []
     for index in reversed(range(length)) if reverse else range(length):
-        outputs = backend.loops.call(fn, carry + [column[index] for column in columns])
+        outputs = backend.loops.call(fn, carry + [x[index, ...] for x in xs])
         carry = outputs[:count]
         rows.append(outputs[count:])
     return carry + [backend.stack(list(y), 0) for y in zip(*(rows[::-1] if reverse else rows))]
