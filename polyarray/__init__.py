@@ -1,6 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import _moved as _moved, nest, params
+from polyarray import _moved as _moved, nest, params, random, spaces
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -70,10 +70,12 @@ __all__ = [
     "nest",
     "params",
     "partition",
+    "random",
     "register_backend",
     "save",
     "schema_of",
     "set_backend",
+    "spaces",
     "to_device",
     "trace",
     "use_backend",
@@ -84,4 +86,6 @@ __all__ = [
 ]
 
 _keep_unconverted(globals()[name] for name in __all__)
-_keep_unconverted(vars(module)[name] for module in (nest, params) for name in module.__all__)
+_keep_unconverted(
+    vars(module)[name] for module in (nest, params, random, spaces) for name in module.__all__
+)

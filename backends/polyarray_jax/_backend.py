@@ -15,12 +15,14 @@ from jax import export
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
+from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 
 
 class JaxBackend(Backend):
     name = "jax"
+    generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
     mutable = False

@@ -14,6 +14,7 @@ import torch
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
+from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
 from polyarray_torch._nest import TorchNest
 
@@ -39,6 +40,7 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 class TorchBackend(Backend):
     name = "torch"
+    generator = TorchGenerator()
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True

@@ -32,6 +32,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
+from polyarray.backend._generator import Generator
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -83,6 +84,7 @@ __all__ = [
     "FlatFunction",
     "Flatten",
     "ForeignCall",
+    "Generator",
     "HostArray",
     "Nest",
     "Options",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._generator import Generator
 
 Array = Any
 DType = np.dtype[Any]
@@ -124,6 +125,8 @@ class Backend(ABC):
     """Whether `from_host` can share memory that has positive strides but is not in C order."""
     variable_types: tuple[type, ...] = ()
     """The array types that optimizers hold on to, and that `assign` writes in place."""
+    generator: Generator = Generator()
+    """Faster ways to the bits of `polyarray.random`."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""

@@ -1,0 +1,7 @@
+"""Faster ways to the bits of `polyarray.random`."""
+
+from polyarray.backend import Generator
+
+
+class TorchGenerator(Generator):
+    pass

@@ -1,0 +1,5 @@
+"""Faster ways to the bits of `polyarray.random`."""
+
+
+class Generator:
+    """Optional."""

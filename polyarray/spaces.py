@@ -1,0 +1,3 @@
+"""Spaces."""
+
+__all__: list[str] = []
