@@ -32,7 +32,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
-from polyarray.backend._generator import Generator
+from polyarray.backend._generator import Draw, Generator
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -81,6 +81,7 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Draw",
     "FlatFunction",
     "Flatten",
     "ForeignCall",

@@ -1,5 +1,74 @@
-"""Faster ways to the bits of `polyarray.random`."""
+"""What a backend may add to `polyarray.random`, which runs on its Array API namespace without."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from polyarray.backend._interface import Array, DType, HostArray
+
+
+class Draw(Protocol):
+    """One way to turn a key into an array, as `Generator.draw` is handed it.
+
+    It can be hashed, and has no gradient. Its operand is `None`, or a uint32 array that is 0-d
+    or has the shape of the draw.
+    """
+
+    @property
+    def name(self) -> str:
+        """What tells it from the other draws, in every process."""
+
+    @property
+    def dtype(self) -> "DType":
+        """The dtype of the result."""
+
+    @property
+    def tail(self) -> tuple[int, ...]:
+        """The axes that the result has after the shape that was asked for."""
+
+    def define(
+        self,
+        xp: Any,
+        key: "Array",
+        shape: tuple[Any, ...],
+        operand: "Array",
+        device: Any = None,
+        threefry: Callable[..., Any] | None = None,
+    ) -> "Array":
+        """Compute the result with Array API functions.
+
+        A framework that can't add uint32 may give the key and the operand as int32, and gets its
+        integers as int32. `threefry(k0, k1, x0, x1)` stands in for the hash of two words.
+        """
+
+    def on_host(
+        self, keys: "HostArray", shape: tuple[int, ...], operand: "HostArray | None", alignment: int
+    ) -> "HostArray":
+        """Compute the result in new host memory. The keys and the operand may share batch axes."""
 
 
 class Generator:
-    """Optional."""
+    """A framework's faster ways to random numbers, and its own forms of keys and sizes."""
+
+    def draw(self, draw: Draw, key: "Array", shape: tuple[Any, ...], operand: "Array") -> "Array":
+        """Give what `draw.define` would, on the key's device, or `None` to leave it to the core.
+
+        The core uses `draw.on_host` for arrays on the CPU that aren't traced.
+        """
+        return None
+
+    def key_data(self, key: "Array") -> "Array":
+        """Give the plain array inside the framework's own Threefry key. Pass anything else on."""
+        return key
+
+    def constant(self, host: "HostArray", key: "Array") -> "Array":
+        """Make an array that can meet `key`, or give `None` to have the core convert it."""
+        return None
+
+    def is_size(self, value: Any) -> bool:
+        """Tell whether a value stands for a size that a trace leaves open."""
+        return False
+
+    def sizes(self, array: "Array") -> tuple[Any, ...]:
+        """Give a shape in which each size is an integer, or something that `is_size` accepts."""
+        return tuple(array.shape)
