@@ -1,7 +1,62 @@
-"""Faster ways to the bits of `polyarray.random`."""
+"""Puts a draw into a graph as one call, which XLA compiles where its size is known."""
 
-from polyarray.backend import Generator
+import functools
+import math
+import types
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from polyarray.backend import Array, Draw, Generator
+from polyarray_tf import xp
+
+# The standard's shifts also handle distances of 32 and more, which doubles the graph.
+_WORDS_XP = types.SimpleNamespace(
+    **{name: getattr(xp, name) for name in xp.__all__}
+    | {"bitwise_left_shift": tf.bitwise.left_shift, "bitwise_right_shift": tf.bitwise.right_shift}
+)
+
+
+class _Keys(tf.__internal__.SymbolicTensor):  # type: ignore[misc]
+    """Lets `key, subkey = split(key)` be traced. TensorFlow unpacks no tensor of a graph."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(tf.unstack(self))
 
 
 class TensorFlowGenerator(Generator):
-    pass
+    def draw(self, draw: Draw, key: Array, shape: tuple[Any, ...], operand: Array) -> Array:
+        if tf.executing_eagerly() and "CPU" in key.device:
+            return None
+        is_known = all(type(size) is int for size in shape)
+        sizes = [size if type(size) is int else tf.cast(size, tf.int32) for size in shape]
+        flat = [] if operand is None else [tf.reshape(operand, [-1])]
+        with tf.device(key.device if tf.executing_eagerly() else ""):
+            rows = _function(draw, len(flat), is_known)(key, math.prod(sizes), *flat)
+            result = tf.reshape(rows, tf.convert_to_tensor([*sizes, *draw.tail], tf.int32))
+        if draw.tail and shape and type(shape[0]) is int and tf.is_symbolic_tensor(result):
+            result.__class__ = _Keys
+        return result
+
+    def is_size(self, value: Any) -> bool:
+        return bool(
+            tf.is_symbolic_tensor(value) and value.dtype.is_integer and value.shape.rank == 0
+        )
+
+    def sizes(self, array: Array) -> tuple[Any, ...]:
+        return tuple(tf.shape(array)[i] if n is None else n for i, n in enumerate(array.shape))
+
+
+@functools.cache
+def _function(draw: Draw, operands: int, compiles: bool) -> Any:
+    """Trace a draw once for every size. XLA would compile again for each size that it meets."""
+
+    def rows(key: Array, count: Array, operand: Array = None) -> Array:
+        return draw.define(_WORDS_XP, key, (count,), operand)
+
+    signature = [tf.TensorSpec([2], tf.uint32), tf.TensorSpec([], tf.int32)]
+    signature += [tf.TensorSpec([None], tf.uint32)] * operands
+    return tf.function(rows, input_signature=signature, autograph=False, jit_compile=compiles)

@@ -1,7 +1,73 @@
-"""Faster ways to the bits of `polyarray.random`."""
+"""Draws on the CPU in one operator, so that a graph has one node for it and not two hundred."""
 
-from polyarray.backend import Generator
+from typing import Any
+
+import array_api_compat.torch as xp
+import torch
+
+from polyarray.backend import Array, Draw, Generator, HostArray
+from polyarray_torch._modes import PLAIN, is_nested
+
+_draws: dict[str, Draw] = {}
+"""An operator's arguments are plain data, so it is given the name of a draw."""
 
 
 class TorchGenerator(Generator):
-    pass
+    def draw(self, draw: Draw, key: Array, shape: tuple[Any, ...], operand: Array) -> Array:
+        if key.is_cpu and not torch.compiler.is_dynamo_compiling():
+            if type(key) in PLAIN and not is_nested():
+                return _on_host(draw, key, shape, operand)
+            if not _is_portable_graph():
+                _draws[draw.name] = draw
+                return torch.ops.polyarray.draw.default(draw.name, key, shape, operand)
+        # torch can't add uint32.
+        words = [None if x is None else x.to(key.device, torch.int32) for x in (key, operand)]
+        return draw.define(xp, words[0], shape, words[1], key.device).to(_dtype(draw))
+
+    def constant(self, host: HostArray, key: Array) -> Array:
+        return torch.from_numpy(host.copy()).to(key.device) if host.dtype.kind in "iuf" else None
+
+    def is_size(self, value: Any) -> bool:
+        return isinstance(value, torch.SymInt)
+
+
+def _is_portable_graph() -> bool:
+    """Tell whether a graph is being recorded that must be able to run without polyarray."""
+    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
+    return torch.compiler.is_exporting() or (mode is not None and not mode.static_shapes)
+
+
+def _dtype(draw: Draw) -> Any:
+    return getattr(torch, draw.dtype.name)
+
+
+def _on_host(draw: Draw, keys: Array, shape: tuple[int, ...], operand: Array) -> Array:
+    host = None if operand is None else operand.numpy()
+    return torch.from_numpy(draw.on_host(keys.numpy(), shape, host, 16))
+
+
+def _run(name: str, keys: Array, shape: list[int], operand: Array) -> Array:
+    return _on_host(_draws[name], keys, tuple(shape), operand)
+
+
+def _fake(name: str, keys: Array, shape: list[Any], operand: Array) -> Array:
+    draw = _draws[name]
+    return keys.new_empty((*keys.shape[:-1], *shape, *draw.tail), dtype=_dtype(draw))
+
+
+def _mapped(
+    info: Any, axes: tuple[Any, ...], name: str, keys: Array, shape: list[Any], operand: Array
+) -> tuple[Array, int]:
+    def batched(x: Array, axis: int | None) -> Array:
+        return x.expand(info.batch_size, *x.shape) if axis is None else x.movedim(axis, 0)
+
+    operand = None if operand is None else batched(operand, axes[3])
+    return torch.ops.polyarray.draw.default(name, batched(keys, axes[1]), shape, operand), 0
+
+
+# `torch.library.custom_op` would import Dynamo at the first call, and costs more at each.
+_library = torch.library.Library("polyarray", "FRAGMENT")
+_library.define("draw(str name, Tensor keys, SymInt[] shape, Tensor? operand) -> Tensor")
+_library.impl("draw", _run, "CPU")
+torch.library.register_fake("polyarray::draw", _fake, lib=_library)
+torch.library.register_vmap("polyarray::draw", _mapped, lib=_library)

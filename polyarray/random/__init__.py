@@ -1,3 +1,23 @@
-"""Random numbers."""
+"""Random numbers from keys: one seed gives one stream on every backend, eager or compiled."""
 
-__all__: list[str] = []
+from polyarray.random._distributions import (
+    bernoulli,
+    categorical,
+    normal,
+    permutation,
+    randint,
+    uniform,
+)
+from polyarray.random._keys import fold_in, key, split
+
+__all__ = [
+    "bernoulli",
+    "categorical",
+    "fold_in",
+    "key",
+    "normal",
+    "permutation",
+    "randint",
+    "split",
+    "uniform",
+]
