@@ -1,6 +1,7 @@
 """Draws through JAX's Threefry primitive, which none of its flags affect."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 from jax import export
 from jax.extend.random import threefry2x32_p
 
-from polyarray.backend import Array, Draw, Generator, HostArray
+from polyarray.backend import Array, Draw, Generator
 
 
 class JaxGenerator(Generator):
@@ -22,17 +23,18 @@ class JaxGenerator(Generator):
         is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and str(key.dtype) == "key<fry>"
         return jax.random.key_data(key) if is_typed else key
 
-    def constant(self, host: HostArray, key: Array) -> Array:
-        return jnp.asarray(host.copy())  # JAX reads it later, by when its owner may have written.
-
     def is_size(self, value: Any) -> bool:
         return bool(export.is_symbolic_dim(value))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 2))
 def _compiled(draw: Draw, key: Array, shape: tuple[Any, ...], operand: Array) -> Array:
-    return draw.define(jnp, key, shape, operand, threefry=_threefry)
+    # The primitive compiles sooner, but on the CPU the plain operations run several times faster.
+    count = math.prod(shape)
+    is_large = isinstance(count, int) and count >= 2**16
+    return draw.define(jnp, key, shape, operand, threefry=None if is_large else _threefry)
 
 
-def _threefry(*words: Array) -> Any:
-    return threefry2x32_p.bind(*jnp.broadcast_arrays(*words))
+def _threefry(k0: Array, k1: Array, x0: Array, x1: Array) -> Any:
+    # On the CPU it is a loop, which would carry a broadcast key through every round.
+    return threefry2x32_p.bind(k0[0], k1[0], jnp.broadcast_to(x0, x1.shape), x1)

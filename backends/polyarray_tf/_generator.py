@@ -24,7 +24,7 @@ class _Keys(tf.__internal__.SymbolicTensor):  # type: ignore[misc]
     __slots__ = ()
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(tf.unstack(self))
+        yield from tf.unstack(self)
 
 
 class TensorFlowGenerator(Generator):

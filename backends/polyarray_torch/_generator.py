@@ -5,7 +5,7 @@ from typing import Any
 import array_api_compat.torch as xp
 import torch
 
-from polyarray.backend import Array, Draw, Generator, HostArray
+from polyarray.backend import Array, Draw, Generator
 from polyarray_torch._modes import PLAIN, is_nested
 
 _draws: dict[str, Draw] = {}
@@ -14,18 +14,14 @@ _draws: dict[str, Draw] = {}
 
 class TorchGenerator(Generator):
     def draw(self, draw: Draw, key: Array, shape: tuple[Any, ...], operand: Array) -> Array:
-        if key.is_cpu and not torch.compiler.is_dynamo_compiling():
-            if type(key) in PLAIN and not is_nested():
+        if key.is_cpu:
+            if not (torch.compiler.is_dynamo_compiling() or is_nested()) and type(key) in PLAIN:
                 return _on_host(draw, key, shape, operand)
             if not _is_portable_graph():
-                _draws[draw.name] = draw
-                return torch.ops.polyarray.draw.default(draw.name, key, shape, operand)
+                return torch.ops.polyarray.draw.default(_name(draw), key, shape, operand)
         # torch can't add uint32.
         words = [None if x is None else x.to(key.device, torch.int32) for x in (key, operand)]
         return draw.define(xp, words[0], shape, words[1], key.device).to(_dtype(draw))
-
-    def constant(self, host: HostArray, key: Array) -> Array:
-        return torch.from_numpy(host.copy()).to(key.device) if host.dtype.kind in "iuf" else None
 
     def is_size(self, value: Any) -> bool:
         return isinstance(value, torch.SymInt)
@@ -33,8 +29,18 @@ class TorchGenerator(Generator):
 
 def _is_portable_graph() -> bool:
     """Tell whether a graph is being recorded that must be able to run without polyarray."""
+    if torch.compiler.is_exporting() or torch.compiler.is_dynamo_compiling():
+        return bool(torch.compiler.is_exporting())
     mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    return torch.compiler.is_exporting() or (mode is not None and not mode.static_shapes)
+    return mode is not None and not mode.static_shapes
+
+
+def _name(draw: Draw) -> str:
+    _draws[draw.name] = draw
+    return draw.name
+
+
+vars(_name)["_dynamo_marked_constant"] = True  # Or torch.compile would put off the write.
 
 
 def _dtype(draw: Draw) -> Any:

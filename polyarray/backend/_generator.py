@@ -10,9 +10,11 @@ if TYPE_CHECKING:
 class Draw(Protocol):
     """One way to turn a key into an array, as `Generator.draw` is handed it.
 
-    It can be hashed, and has no gradient. Its operand is `None`, or a uint32 array that is 0-d
-    or has the shape of the draw.
+    It has no gradient. Its operand is `None`, or a uint32 array that is 0-d or has the shape of
+    the draw.
     """
+
+    def __hash__(self) -> int: ...
 
     @property
     def name(self) -> str:
@@ -60,10 +62,6 @@ class Generator:
     def key_data(self, key: "Array") -> "Array":
         """Give the plain array inside the framework's own Threefry key. Pass anything else on."""
         return key
-
-    def constant(self, host: "HostArray", key: "Array") -> "Array":
-        """Make an array that can meet `key`, or give `None` to have the core convert it."""
-        return None
 
     def is_size(self, value: Any) -> bool:
         """Tell whether a value stands for a size that a trace leaves open."""

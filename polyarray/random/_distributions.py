@@ -1,5 +1,6 @@
 """Draws floats, integers and choices."""
 
+import functools
 import math
 from typing import Any
 
@@ -7,21 +8,20 @@ import numpy as np
 
 from polyarray._arguments import as_integer, check_axis
 from polyarray._errors import NestError
-from polyarray.backend import Array, Backend, DType, dtype_info, runs_at_trace_time
+from polyarray.backend import Array, Backend, DType, dtype_info, promote, runs_at_trace_time
 from polyarray.random._binding import (
     FLOAT32,
     FLOAT64,
     INT32,
     UINT32,
-    Operand,
     Shape,
     as_float_dtype,
     as_shape,
     as_size,
     bind,
-    constant,
 )
 from polyarray.random._draws import NORMAL, OFFSET, UNIFORM, WORDS
+from polyarray.random._operands import Operand, read_range, scalar
 from polyarray.random._quantiles import normal32, normal64
 
 
@@ -46,39 +46,41 @@ def uniform(
     if is_unit and asked == FLOAT32:
         return UNIFORM(backend, key, shape)
     xp, stored = backend.xp, backend.narrow(asked)
-    largest, eps = _limits(stored)
-    bounds = _bounds(minval, maxval, shape, integers=False)
-    for bound in bounds:
-        bound.require(-largest, largest, f"a finite {stored}")
+    largest, eps, expected = _limits(stored)
+    low, high = read_range(minval, maxval, shape, -largest, largest, expected)
     unit = _wide_unit(backend, key, shape) if asked == FLOAT64 else UNIFORM(backend, key, shape)
-    low, high = (xp.astype(x.array(stored, backend, key), unit.dtype, copy=False) for x in bounds)
-    # Halves, since the width of the range may overflow.
-    values = (unit * (high * 0.5 - low * 0.5) + low * 0.5) * 2.0
-    # Rounding may reach `maxval`. This is the float before it, and unlike nextafter has a gradient.
-    last = high - xp.abs(high) * (0.6 * eps)
-    values = xp.where(values > last, last, values)
-    return _as(xp.where(values < low, low, values), stored, backend)
+    if low.is_number and high.is_number:
+        width, start, last = _scale_of_numbers(minval, maxval, stored, eps)
+        last = scalar(last, promote(stored, FLOAT32), backend, key)
+        return _as(xp.minimum((unit * width + start) * 2.0, last), stored, backend)
+    ends = [xp.astype(x.array(stored, backend, key), unit.dtype, copy=False) for x in (low, high)]
+    width, start, last = _scale(xp, ends[0], ends[1], eps)
+    values = (unit * width + start) * 2.0
+    return _as(xp.where(values > last, last, values), stored, backend)
 
 
 @runs_at_trace_time
-def _limits(dtype: DType) -> tuple[float, float]:
-    return float(dtype_info(dtype).max), float(dtype_info(dtype).eps)
+def _limits(dtype: DType) -> tuple[float, float, str]:
+    return _kept_limits(dtype)
 
 
-def _bounds(minval: Any, maxval: Any, shape: Shape, integers: bool) -> tuple[Operand, Operand]:
-    low, high = Operand(minval, "minval", integers), Operand(maxval, "maxval", integers)
-    low.require_fit(shape)
-    high.require_fit(shape)
-    if low.known is not None and high.known is not None:
-        is_empty = high.known <= low.known if integers else high.known < low.known
-        if is_empty.any():
-            index = np.unravel_index(is_empty.argmax(), is_empty.shape)
-            start, end = (np.broadcast_to(x.known, is_empty.shape)[index] for x in (low, high))
-            raise NestError(
-                f"at maxval{list(map(int, index)) or ''}: the range is empty; expected "
-                f"{'more than' if integers else 'at least'} minval, {start}, found {end}"
-            )
-    return low, high
+@functools.cache
+def _kept_limits(dtype: DType) -> tuple[float, float, str]:
+    return float(dtype_info(dtype).max), float(dtype_info(dtype).eps), f"a finite {dtype}"
+
+
+def _scale(xp: Any, low: Array, high: Array, eps: float) -> tuple[Array, Array, Array]:
+    """Give half of a range's width, which may overflow, half of its start, and its last float."""
+    high = xp.where(high < low, low, high)  # An empty range that is traced can't raise.
+    last = high - xp.abs(high) * (0.6 * eps)  # Unlike nextafter, it has a gradient.
+    return high * 0.5 - low * 0.5, low * 0.5, xp.where(last < low, low, last)
+
+
+@runs_at_trace_time
+def _scale_of_numbers(low: float, high: float, dtype: DType, eps: float) -> tuple[float, ...]:
+    ends = np.array([low, high], FLOAT64).astype(dtype).astype(promote(dtype, FLOAT32))
+    with np.errstate(over="ignore"):
+        return tuple(map(float, _scale(np, ends[0], ends[1], eps)))
 
 
 def _wide_unit(backend: Backend, key: Array, shape: Shape) -> Array:
@@ -131,15 +133,12 @@ def randint(key: Array, shape: Any, minval: Any, maxval: Any) -> Array:
     """
     backend, key = bind(key, minval=minval, maxval=maxval)
     xp, shape = backend.xp, as_shape(shape, backend)
-    low, high = _bounds(minval, maxval, shape, integers=True)
-    low.require(-(2**31), 2**31 - 1, "an int32")
-    high.require(1 - 2**31, 2**31, "at most 2**31")
+    low, high = read_range(minval, maxval, shape, -(2**31), 2**31, "a bound from -2**31 to 2**31")
     start = low.array(INT32, backend, key)
-    if low.known is not None and high.known is not None:
-        widths = high.known.astype(np.int64) - low.known.astype(np.int64)
-        span = constant(np.asarray(widths).astype(UINT32), backend, key)
+    if low.is_number and high.is_number:
+        span = scalar(maxval - minval, UINT32, backend, key)
     else:
-        # An empty range can't raise here, and gives `minval`. The subtraction wraps 2**31 back.
+        # A traced range that is empty gives `minval`. The subtraction wraps 2**31 back.
         last = xp.maximum(xp.subtract(high.array(INT32, backend, key), 1), start)
         span = xp.astype(xp.add(xp.subtract(last, start), 1), xp.uint32)
     offsets = OFFSET(backend, key, shape, xp.broadcast_to(span, shape) if span.ndim else span)

@@ -14,9 +14,11 @@ from polyarray.backend import (
     move,
     owner,
     resolve_device,
+    traced_as,
 )
-from polyarray.random._binding import UINT32, Operand, as_shape, bind, running_backend
+from polyarray.random._binding import UINT32, as_shape, bind, running_backend
 from polyarray.random._draws import FOLDED, WORDS
+from polyarray.random._operands import Operand
 
 
 def key(seed: Any, *, backend: BackendLike = None, device: Any = None) -> Array:
@@ -41,7 +43,14 @@ def key(seed: Any, *, backend: BackendLike = None, device: Any = None) -> Array:
     if place is None and source is target and target.is_committed(seed):
         place = target.device(seed)
     number = int(given.known)
-    return adopt(np.array([max(number, 0) >> 32, number % 2**32], UINT32), target, place)
+    return _from_words([max(number, 0) >> 32, number % 2**32], target, place)
+
+
+@traced_as(
+    lambda words, target, place: target.xp.asarray(words, dtype=target.xp.uint32, device=place)
+)
+def _from_words(words: list[int], target: Backend, place: Any) -> Array:
+    return adopt(np.array(words, UINT32), target, place)
 
 
 def _from_array(seed: Array, backend: Backend, is_wide: bool) -> Array:
