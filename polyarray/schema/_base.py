@@ -78,12 +78,26 @@ class Schema(ABC):
         return object.__new__(type(self))._fill(self._node, rules, self._bounds)
 
     def substitute(self, **dims: Any) -> Self:
-        """Give a schema with the sizes of these names filled in."""
+        """Give a schema with the sizes of these names filled in.
+
+        Args:
+            **dims: A size for each name to fill in. `None` leaves it open.
+
+        >>> pa.VariableSchema([pa.BATCH, "agents", 3], "float32").substitute(agents=2)
+        VariableSchema(float32[batch, 2, 3])
+        """
         sizes: dict[Any, int] = read_sizes(dims, self._names)
         return self._reshaped(lambda shape: tuple([sizes.get(size, size) for size in shape]))
 
     def batched(self, *dims: Any) -> Self:
-        """Give a schema with these outer dimensions in front of every shape."""
+        """Give a schema with these outer dimensions in front of every shape.
+
+        Args:
+            *dims: Sizes, names or `None`, outermost first.
+
+        >>> pa.VariableSchema([3], "float32").batched(pa.BATCH, 10)
+        VariableSchema(float32[batch, 10, 3])
+        """
         outer = as_shape(dims)
         return self._reshaped(lambda shape: outer + shape)
 
@@ -102,6 +116,14 @@ class Schema(ABC):
             allow_extra_fields: Ignore keys that the schema lacks.
             check_bounds: Also read the data, and compare it with `minimum` and `maximum`.
             **dims: The sizes that names must have.
+
+        >>> rows = pa.VariableSchema([pa.BATCH, 3], "float64")
+        >>> rows.validate(np.zeros((8, 3)))
+        {'batch': 8}
+        >>> rows.validate(np.zeros((8, 3)), batch=4)
+        Traceback (most recent call last):
+        polyarray.SchemaError: 1 problem in value
+          <root>   batch is 8 here, but 4 was asked for
         """
         if not check_bounds and (fast := accelerator()) is not None:
             sizes: dict[str, Any] = read_sizes(dims, self._names) if dims else {}
@@ -128,7 +150,18 @@ class Schema(ABC):
         check_bounds: bool = False,
         **dims: Any,
     ) -> bool:
-        """Tell whether `validate` would pass."""
+        """Tell whether `validate` would pass.
+
+        Args:
+            value: A nest of arrays or of Python numbers.
+            allow_extra_fields: Ignore keys that the schema lacks.
+            check_bounds: Also compare the data with `minimum` and `maximum`.
+            **dims: The sizes that names must have.
+
+        >>> action = pa.VariableSchema([], "int64", minimum=0, maximum=3)
+        >>> action.matches(7), action.matches(7, check_bounds=True)
+        (True, False)
+        """
         sizes = read_sizes(dims, self._names)
         leaves, problems = self._line_up(value, allow_extra_fields)
         if problems or not leaves_fit(self._rules, leaves, sizes):
@@ -168,8 +201,15 @@ class Schema(ABC):
     def cast(self, value: Any, *, backend: BackendLike = None, device: Any = None) -> Any:
         """Validate a value's structure and shapes, and cast it to the schema's dtypes.
 
-        A cast that would lose more than rounding does is refused. Without `backend`, NumPy arrays
-        and Python numbers go to the default backend, unless other arrays in the value pick one.
+        Args:
+            value: A nest of arrays or Python numbers. A cast that would lose more than rounding
+                does, as from a float to an integer, is refused.
+            backend: The target. By default the one that the value's arrays are in, or the default
+                backend if they are all NumPy's.
+            device: The target device. By default an array stays on its kind of device.
+
+        >>> pa.VariableSchema([2], "float32").cast(np.array([1, 2]))
+        array([1., 2.], dtype=float32)
         """
         leaves, problems = self._line_up(value, False)
         places = self._paths()
@@ -208,11 +248,27 @@ class Schema(ABC):
         return engine().unflatten(self._node, leaves)
 
     def np_zeros(self, **dims: Any) -> Any:
-        """Make NumPy zeros."""
+        """Make NumPy zeros, whatever the default backend is.
+
+        Args:
+            **dims: The size of each name in the schema.
+
+        >>> pa.VariableSchema([pa.BATCH], "int32").np_zeros(batch=3)
+        array([0, 0, 0], dtype=int32)
+        """
         return self._make(dims, lambda _, shape, dtype: np.zeros(shape, dtype))
 
     def zeros(self, *, backend: BackendLike = None, device: Any = None, **dims: Any) -> Any:
-        """Make zeros in a backend."""
+        """Make zeros in a backend.
+
+        Args:
+            backend: The framework, if not the default backend.
+            device: The device, if not the CPU.
+            **dims: The size of each name in the schema.
+
+        >>> pa.VariableSchema([pa.BATCH], "float32").zeros(backend="torch", batch=3)
+        tensor([0., 0., 0.])
+        """
         target = get_backend(backend)
         where = resolve_device(device, target)
         return self._make(
@@ -223,7 +279,17 @@ class Schema(ABC):
     def sample(
         self, rng: Any, *, backend: BackendLike = None, device: Any = None, **dims: Any
     ) -> Any:
-        """Draw values within the bounds from a NumPy generator or seed, alike on every backend."""
+        """Draw values within the bounds, which are the same on every backend.
+
+        Args:
+            rng: A NumPy generator, or a seed for one.
+            backend: The framework, if not the default backend.
+            device: The device, if not the CPU.
+            **dims: The size of each name in the schema.
+
+        >>> pa.VariableSchema([pa.BATCH], "int32", minimum=1, maximum=6).sample(0, batch=4)
+        array([6, 4, 4, 2], dtype=int32)
+        """
         target = get_backend(backend)
         where = resolve_device(device, target)
         if not isinstance(rng, (np.random.Generator, np.random.RandomState, int, np.integer)):
@@ -252,10 +318,20 @@ class Schema(ABC):
         device: Any = None,
         **dims: Any,
     ) -> Any:
-        """Make a `pa.Variable` for each leaf, named by its path after `name`.
+        """Make a `pa.Variable` for each leaf.
 
-        `initializer` is a number, an array, a nest of those, or `f(shape, dtype)`. By default the
-        Variables are zeros.
+        Args:
+            name: Goes in front of the path by which each Variable is named.
+            initializer: A number, an array, `f(shape, dtype)`, or a nest of those. By default 0.
+            trainable: By default floats are, and integers and bools aren't.
+            backend: The framework, if not the default backend.
+            device: The device, if not the CPU.
+            **dims: The size of each name in the schema.
+
+        >>> layer = pa.NestSchema({"w": pa.VariableSchema([2], "float32")})
+        >>> w = layer.variable(name="actor", initializer=1)["w"]
+        >>> w.name, w.value
+        ('actor/w', array([1., 1.], dtype=float32))
         """
         labels = self._labels(name)
         if Leaf() in (part_of(self._node), part_of(engine().flatten(initializer, None)[1])):
@@ -286,7 +362,16 @@ class Schema(ABC):
     def placeholder(
         self, *, name: str | None = None, backend: BackendLike = None, **dims: Any
     ) -> Any:
-        """Make the framework's own symbolic array for each leaf. On NumPy, give the schema."""
+        """Make the framework's own symbolic array for each leaf. On NumPy, give the schema.
+
+        Args:
+            name: Goes in front of the path by which TensorFlow names each placeholder.
+            backend: The framework, if not the default backend.
+            **dims: Sizes for some of the names. The others stay open.
+
+        >>> pa.VariableSchema([pa.BATCH, 3], "float32").placeholder(backend="jax")
+        ShapeDtypeStruct(shape=(batch, 3), dtype=float32)
+        """
         target = get_backend(backend)
         filled = self.substitute(**dims) if dims else self
         made = target.placeholders(filled._specs(target, name))

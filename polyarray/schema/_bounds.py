@@ -95,6 +95,9 @@ def draw(
         return _draw_integers(rng, shape, dtype, minimum, maximum)
     low = np.asarray(-np.inf if minimum is None else minimum, np.float64)
     high = np.asarray(np.inf if maximum is None else maximum, np.float64)
+    single = np.finfo(np.float32)
+    least, most = _overlap(low, high, np.float64(single.min), np.float64(single.max))
+    low, high = np.where(np.isfinite(low), least, low), np.where(np.isfinite(high), most, high)
     normal, fraction = rng.standard_normal(shape), rng.random(shape)
     with np.errstate(all="ignore"):
         values = np.select(
@@ -103,8 +106,8 @@ def draw(
             [low * (1 - fraction) + high * fraction, low + abs(normal), high - abs(normal)],
             normal,
         )
-        single = values.astype(np.float32)
-        values = np.where(np.isfinite(single), single, values)
+        rounded = values.astype(np.float32)
+        values = np.where(np.isfinite(rounded), rounded, values)
     largest = float(dtype_info(dtype).max)
     return np.asarray(np.clip(np.clip(values, -largest, largest), low, high)).astype(dtype)
 
@@ -119,5 +122,12 @@ def _draw_integers(
     high = np.asarray(min(most, usual.max) if maximum is None else maximum).astype(wide)
     if minimum is None:
         low = np.minimum(low, high)
-    values = rng.integers(low, np.maximum(low, high), shape, dtype=wide, endpoint=True)
-    return np.asarray(values).astype(dtype)
+    low, high = _overlap(low, np.maximum(low, high), wide(usual.min), wide(usual.max))
+    return np.asarray(rng.integers(low, high, shape, dtype=wide, endpoint=True)).astype(dtype)
+
+
+def _overlap(low: Any, high: Any, least: Any, most: Any) -> tuple[HostArray, HostArray]:
+    """Shrink each range to its part from `least` to `most`, if it has one."""
+    meets = (low <= most) & (high >= least)
+    inner_low, inner_high = np.maximum(low, least), np.minimum(high, most)
+    return np.where(meets, inner_low, low), np.where(meets, inner_high, high)

@@ -75,7 +75,7 @@ def _remember(leaf: Any, backend: Backend, dtype: DType | None) -> None:
 def dtype_fits(found: Found, dtype: DType) -> bool:
     if found.is_number:
         return category(found.dtype) == category(dtype)
-    if not _is_numpy_dtype(found.dtype):
+    if not is_numpy_dtype(found.dtype):
         return False
     if found.dtype == dtype:
         return True
@@ -83,7 +83,7 @@ def dtype_fits(found: Found, dtype: DType) -> bool:
 
 
 @traced_as(lambda dtype: True)
-def _is_numpy_dtype(dtype: Any) -> bool:
+def is_numpy_dtype(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype)
 
 

@@ -16,7 +16,8 @@ from polyarray._tree import (
     part_of,
     with_article,
 )
-from polyarray.schema._check import Found, Rule, inspect, shape_fits
+from polyarray.backend import DType, category
+from polyarray.schema._check import Found, Rule, inspect, is_numpy_dtype, shape_fits
 from polyarray.schema._dimensions import BATCH, TIMESTEPS, Dimension, closest, format_array
 
 _MOST_HINTED_KEYS = 50  # Looking for misspellings takes time quadratic in the number of keys.
@@ -88,7 +89,7 @@ def leaf_problems(
             if found.shape is None or shape_fits(found.shape, rule[1], dict(sizes)):
                 if right_dtype:
                     continue
-                hint = ""
+                hint = "schema.cast converts it" if _can_cast(found, rule[0]) else ""
             else:
                 hint = _shape_hint(found.shape, rule[1], sizes)
                 clash = None if hint else _name_clash(found.shape, rule[1], sizes, sources)
@@ -99,6 +100,13 @@ def leaf_problems(
         text = f"expected {_format_rule(rule, sizes)}, found {_format_leaf(leaf)}"
         problems.append(Problem(path, f"{text} ({hint})" if hint else text))
     return problems
+
+
+def _can_cast(found: Found, dtype: DType) -> bool:
+    """Tell whether a cast would drop no fraction and no imaginary part."""
+    kinds = ["bool", "int", "float", "complex"]
+    kind = category(found.dtype) if is_numpy_dtype(found.dtype) else None
+    return kind is not None and kinds.index(kind) <= kinds.index(str(category(dtype)))
 
 
 def _settle_names(

@@ -1,4 +1,4 @@
-"""Makes a schema from an example or from a Gymnasium space."""
+"""Makes a schema from an example or from an environment's space."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from polyarray.schema._base import Schema
 from polyarray.schema._check import inspect
 from polyarray.schema._dimensions import as_shape
 from polyarray.schema._schemas import VariableSchema, as_schema
+from polyarray.schema._spaces import Branch, read_arrays_space
 
 
 def schema_of(value: Any, outer: Any = ()) -> Schema:
@@ -66,7 +67,10 @@ def _for_schemas(node: Node, leaves: Iterator[Any], seen: list[Any], placed: lis
 
 
 def from_space(space: Any) -> Schema:
-    """Give the schema of a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple.
+    """Give the schema of a Gymnasium space, a dm_env spec, or a nest of those.
+
+    Args:
+        space: Of Gymnasium's, a Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple.
 
     >>> pa.from_space(gymnasium.spaces.Discrete(3, start=1))
     VariableSchema(int64[], minimum=1, maximum=3)
@@ -75,27 +79,12 @@ def from_space(space: Any) -> Schema:
 
 
 def _from_space(space: Any, path: Path) -> Any:
+    if space is None and path:
+        return None
+    found = read_arrays_space(space, path)
+    if isinstance(found, Branch):
+        return found.rebuild([_from_space(x, (*path, step)) for step, x in found.parts.items()])
     try:
-        from gymnasium import spaces
-    except ImportError as error:
-        raise SchemaError("from_space needs Gymnasium; run `pip install gymnasium`") from error
-
-    if isinstance(space, spaces.Dict):
-        return {key: _from_space(part, (*path, key)) for key, part in space.spaces.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_from_space(part, (*path, index)) for index, part in enumerate(space.spaces))
-    if isinstance(space, spaces.Box):
-        low, high = space.low, space.high
-    elif isinstance(space, spaces.Discrete):
-        low, high = space.start, space.start + (space.n - 1)
-    elif isinstance(space, spaces.MultiDiscrete):
-        low, high = space.start, space.start + (space.nvec - 1)
-    elif isinstance(space, spaces.MultiBinary):
-        low, high = 0, 1
-    else:
-        text = (
-            "expected a Gymnasium Box, Discrete, MultiDiscrete, MultiBinary, Dict or Tuple, "
-            f"found {type(space).__name__}"
-        )
-        raise located(SchemaError(text), path)
-    return VariableSchema(space.shape, space.dtype, minimum=low, maximum=high)
+        return VariableSchema(found.shape, found.dtype, minimum=found.low, maximum=found.high)
+    except SchemaError as error:
+        raise located(error, path) from None

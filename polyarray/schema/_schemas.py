@@ -77,7 +77,16 @@ class VariableSchema(Schema, Described):
         return self._bounds[0][1]
 
     def match_shape(self, shape: Any, **dims: Any) -> bool:
-        """Tell whether an array of this shape would fit."""
+        """Tell whether an array of this shape would fit.
+
+        Args:
+            shape: Sizes. One that is unknown, such as `None`, fits any.
+            **dims: The sizes that names must have.
+
+        >>> square = pa.VariableSchema(["n", "n"], "float32")
+        >>> square.match_shape((3, 3)), square.match_shape((3, 4))
+        (True, False)
+        """
         sizes = [int(size) if isinstance(size, np.integer) else size for size in shape]
         return shape_fits(sizes, self.shape, read_sizes(dims, self._names))
 
@@ -109,6 +118,9 @@ class VariableSchema(Schema, Described):
 @final
 class NestSchema(Schema):
     """Describes a nest of arrays. A place that is `None` here must be `None` in the value.
+
+    Args:
+        tree: Dicts, tuples, dataclasses and the like, with a schema or `None` at each leaf.
 
     >>> pa.NestSchema({"obs": {"pos": pa.VariableSchema([3], "float32")}, "h": None})
     NestSchema(
@@ -143,11 +155,21 @@ class NestSchema(Schema):
 
     @property
     def tree(self) -> Any:
-        """A new nest with a `VariableSchema` at each leaf."""
+        """A new nest with a `VariableSchema` at each leaf.
+
+        >>> step = pa.NestSchema({"obs": pa.VariableSchema([3], "float32"), "state": None})
+        >>> step.tree
+        {'obs': VariableSchema(float32[3]), 'state': None}
+        """
         return engine().unflatten(self._node, self._leaves())
 
     def __getitem__(self, key: Any) -> Any:
-        """Give the schema under a key, an index or a field name."""
+        """Give the schema under a key, an index or a field name.
+
+        >>> step = pa.NestSchema({"obs": pa.VariableSchema([3], "float32"), "state": None})
+        >>> step["obs"]
+        VariableSchema(float32[3])
+        """
         tree = self.tree
         outer = self._outermost()
         is_mapping, keys = outer.order is not None, list(outer.steps)
@@ -158,7 +180,12 @@ class NestSchema(Schema):
         return part if part is None else as_schema(part)
 
     def __iter__(self) -> Iterator[Any]:
-        """Iterate as the outermost container does: over keys, or over the schemas of its items."""
+        """Iterate as the outermost container does: over keys, or over the schemas of its items.
+
+        >>> step = pa.NestSchema({"obs": pa.VariableSchema([3], "float32"), "state": None})
+        >>> list(step)
+        ['obs', 'state']
+        """
         outer = self._outermost()
         if outer.order is not None:
             return (outer.steps[position] for position in outer.order)

@@ -1,3 +1,0 @@
-"""Spaces."""
-
-__all__: list[str] = []
