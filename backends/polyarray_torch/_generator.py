@@ -1,12 +1,16 @@
 """Draws on the CPU in one operator, so that a graph has one node for it and not two hundred."""
 
+import types
 from typing import Any
 
-import array_api_compat.torch as xp
+import array_api_compat.torch
 import torch
 
 from polyarray.backend import Array, Draw, Generator
 from polyarray_torch._modes import PLAIN, is_nested
+
+# array-api-compat's arange branches on its size, which a trace may have left open.
+_XP = types.SimpleNamespace(**vars(array_api_compat.torch) | {"arange": torch.arange})
 
 _draws: dict[str, Draw] = {}
 """An operator's arguments are plain data, so it is given the name of a draw."""
@@ -21,7 +25,7 @@ class TorchGenerator(Generator):
                 return torch.ops.polyarray.draw.default(_name(draw), key, shape, operand)
         # torch can't add uint32.
         words = [None if x is None else x.to(key.device, torch.int32) for x in (key, operand)]
-        return draw.define(xp, words[0], shape, words[1], key.device).to(_dtype(draw))
+        return draw.define(_XP, words[0], shape, words[1], key.device).to(_dtype(draw))
 
     def is_size(self, value: Any) -> bool:
         return isinstance(value, torch.SymInt)

@@ -16,6 +16,7 @@ from polyarray.backend import (
     host_values,
     move,
     owner,
+    place_with,
     runs_at_trace_time,
     traced_as,
 )
@@ -56,8 +57,8 @@ def bind(key: Any, **operands: Any) -> tuple[Backend, Array]:
         chosen = running_backend() or backend
     if chosen is backend:
         return backend, key
-    beside = next((x for x in operands.values() if owner(type(x)) is chosen), None)
-    return chosen, move(key, chosen) if beside is None else constant(key, chosen, beside)
+    other = next((x for x in operands.values() if owner(type(x)) is chosen), None)
+    return chosen, move(key, chosen) if other is None else constant(key, chosen, other)
 
 
 def _not_a_key(found: str, fix: str | None) -> NestError:
@@ -118,3 +119,10 @@ def as_float_dtype(dtype: Any) -> DType:
     if found.name not in _FLOATS:
         raise NestError(f"at dtype: expected one of {', '.join(_FLOATS)}, found {found}")
     return found
+
+
+def beside(array: Array, backend: Backend, key: Array) -> Array:
+    """Put an array on the key's device, if the key is bound to one."""
+    if backend.is_committed(key) and backend.device_name(backend.device(key)) is not None:
+        return place_with(array, backend, key)
+    return array

@@ -8,7 +8,15 @@ import numpy as np
 
 from polyarray._arguments import as_integer, check_axis
 from polyarray._errors import NestError
-from polyarray.backend import Array, Backend, DType, dtype_info, promote, runs_at_trace_time
+from polyarray.backend import (
+    Array,
+    Backend,
+    DType,
+    HostArray,
+    dtype_info,
+    promote,
+    runs_at_trace_time,
+)
 from polyarray.random._binding import (
     FLOAT32,
     FLOAT64,
@@ -18,11 +26,14 @@ from polyarray.random._binding import (
     as_float_dtype,
     as_shape,
     as_size,
+    beside,
     bind,
 )
 from polyarray.random._draws import NORMAL, OFFSET, UNIFORM, WORDS
-from polyarray.random._operands import Operand, read_range, scalar
+from polyarray.random._operands import Operand, read_range, scalar, values_to_check
 from polyarray.random._quantiles import normal32, normal64
+
+_BOOL = np.dtype(bool)
 
 
 def uniform(
@@ -52,11 +63,11 @@ def uniform(
     if low.is_number and high.is_number:
         width, start, last = _scale_of_numbers(minval, maxval, stored, eps)
         last = scalar(last, promote(stored, FLOAT32), backend, key)
-        return _as(xp.minimum((unit * width + start) * 2.0, last), stored, backend)
+        return _result(xp.minimum((unit * width + start) * 2.0, last), stored, backend, key)
     ends = [xp.astype(x.array(stored, backend, key), unit.dtype, copy=False) for x in (low, high)]
     width, start, last = _scale(xp, ends[0], ends[1], eps)
     values = (unit * width + start) * 2.0
-    return _as(xp.where(values > last, last, values), stored, backend)
+    return _result(xp.where(values > last, last, values), stored, backend, key)
 
 
 @runs_at_trace_time
@@ -92,10 +103,11 @@ def _wide_unit(backend: Backend, key: Array, shape: Shape) -> Array:
     return words[..., 0] * 2.0**-32 + xp.floor(words[..., 1] * 2.0**-12) * 2.0**-52
 
 
-def _as(values: Array, dtype: DType, backend: Backend) -> Array:
+def _result(values: Array, dtype: DType, backend: Backend, key: Array) -> Array:
     if backend.is_host:
         return np.asarray(values, dtype)  # Its arithmetic turns a 0-d array into a scalar.
-    return backend.xp.astype(values, backend.native_dtype(dtype), copy=False)
+    # Not every framework computes where the operands are.
+    return beside(backend.xp.astype(values, backend.native_dtype(dtype), copy=False), backend, key)
 
 
 def normal(key: Array, shape: Any = (), dtype: Any = "float32") -> Array:
@@ -114,9 +126,9 @@ def normal(key: Array, shape: Any = (), dtype: Any = "float32") -> Array:
     if asked == FLOAT64:
         stored = backend.narrow(asked)
         quantile = normal64 if stored == FLOAT64 else normal32
-        return _as(quantile(backend.xp, _wide_unit(backend, key, shape)), stored, backend)
+        return _result(quantile(backend.xp, _wide_unit(backend, key, shape)), stored, backend, key)
     values = NORMAL(backend, key, shape)
-    return values if asked == FLOAT32 else _as(values, asked, backend)
+    return values if asked == FLOAT32 else _result(values, asked, backend, key)
 
 
 def randint(key: Array, shape: Any, minval: Any, maxval: Any) -> Array:
@@ -129,7 +141,7 @@ def randint(key: Array, shape: Any, minval: Any, maxval: Any) -> Array:
         maxval: Likewise. It can be as high as `2**31`.
 
     >>> pa.random.randint(pa.random.key(0), 5, 1, 7)
-    array([3, 2, 4, 4, 3], dtype=int32)
+    array([3, 2, 6, 4, 4], dtype=int32)
     """
     backend, key = bind(key, minval=minval, maxval=maxval)
     xp, shape = backend.xp, as_shape(shape, backend)
@@ -142,7 +154,7 @@ def randint(key: Array, shape: Any, minval: Any, maxval: Any) -> Array:
         last = xp.maximum(xp.subtract(high.array(INT32, backend, key), 1), start)
         span = xp.astype(xp.add(xp.subtract(last, start), 1), xp.uint32)
     offsets = OFFSET(backend, key, shape, xp.broadcast_to(span, shape) if span.ndim else span)
-    return _as(xp.add(xp.astype(offsets, xp.int32), start), INT32, backend)
+    return _result(xp.add(xp.astype(offsets, xp.int32), start), INT32, backend, key)
 
 
 def bernoulli(key: Array, p: Any = 0.5, shape: Any = None) -> Array:
@@ -162,7 +174,7 @@ def bernoulli(key: Array, p: Any = 0.5, shape: Any = None) -> Array:
     given.require_fit(shape)
     given.require(0, 1, "a probability from 0 to 1")
     drawn = backend.xp.less(UNIFORM(backend, key, shape), given.array(FLOAT32, backend, key))
-    return np.asarray(drawn) if backend.is_host else drawn
+    return _result(drawn, _BOOL, backend, key)
 
 
 def categorical(key: Array, logits: Any, axis: int = -1) -> Array:
@@ -177,32 +189,33 @@ def categorical(key: Array, logits: Any, axis: int = -1) -> Array:
     array([0, 1], dtype=int32)
     """
     backend, key = bind(key, logits=logits)
-    xp, given = backend.xp, Operand(logits, "logits")
+    xp, given = backend.xp, Operand(logits, "logits", reads=False)
     axis = check_axis(as_integer(axis, "axis"), len(given.shape), ("logits",))
-    _require_a_choice(given, axis)
+    if type(given.shape[axis]) is int and given.shape[axis] == 0:
+        raise NestError(f"at logits: expected at least one choice, found none along axis {axis}")
     scores = given.array(
         backend.narrow(FLOAT64) if given.dtype == FLOAT64 else FLOAT32, backend, key
     )
-    # Beside large logits, the noise would be rounded away.
     top = xp.max(scores, axis=axis, keepdims=True)
+    known = values_to_check(top, backend) if given.known is None else given.known
+    if known is not None:
+        _require_a_choice(known, axis)
+    # Beside large logits, the noise would be rounded away.
     scores = scores - xp.where(xp.isfinite(top), top, xp.zeros_like(top))
     unit = UNIFORM(backend, key, as_shape(given.shape, backend, "logits")) + 2.0**-126
     noise = xp.astype(xp.log(-xp.log(unit)), scores.dtype, copy=False)
-    return _as(xp.argmax(scores - noise, axis=axis), INT32, backend)
+    return _result(xp.argmax(scores - noise, axis=axis), INT32, backend, key)
 
 
-def _require_a_choice(logits: Operand, axis: int) -> None:
-    if type(logits.shape[axis]) is int and logits.shape[axis] == 0:
-        raise NestError(f"at logits: expected at least one choice, found none along axis {axis}")
-    if logits.known is not None:
-        with np.errstate(invalid="ignore"):
-            top = logits.known.max(axis)
-            is_bad = ~(top > -math.inf)
-        if is_bad.any():
-            index = list(map(str, np.unravel_index(is_bad.argmax(), is_bad.shape)))
-            row = f"[{', '.join([*index[:axis], ':', *index[axis:]])}]" if index else ""
-            found = "only -inf" if top.flat[is_bad.argmax()] == -math.inf else "NaN"
-            raise NestError(f"at logits{row}: expected a choice that can be drawn, found {found}")
+def _require_a_choice(logits: HostArray, axis: int) -> None:
+    with np.errstate(invalid="ignore"):
+        top = logits.max(axis)
+        is_bad = ~(top > -math.inf)
+    if is_bad.any():
+        index = list(map(str, np.unravel_index(is_bad.argmax(), is_bad.shape)))
+        row = f"[{', '.join([*index[:axis], ':', *index[axis:]])}]" if index else ""
+        found = "only -inf" if top.flat[is_bad.argmax()] == -math.inf else "NaN"
+        raise NestError(f"at logits{row}: expected a choice that can be drawn, found {found}")
 
 
 def permutation(key: Array, n: Any) -> Array:
@@ -210,8 +223,8 @@ def permutation(key: Array, n: Any) -> Array:
 
     To shuffle data, pass the result to `nest.take`.
 
-    >>> pa.random.permutation(pa.random.key(0), 5)
-    array([2, 3, 4, 0, 1], dtype=int32)
+    >>> pa.random.permutation(pa.random.key(1), 5)
+    array([2, 3, 0, 4, 1], dtype=int32)
     """
     backend, key = bind(key)
     xp, shape = backend.xp, as_shape((as_size(n, backend, "n"),), backend, "n")
@@ -219,4 +232,4 @@ def permutation(key: Array, n: Any) -> Array:
     words = xp.astype(WORDS(backend, key, shape), xp.int32)
     order = xp.argsort(words[:, 1], stable=True)
     order = xp.take(order, xp.argsort(xp.take(words[:, 0], order), stable=True))
-    return xp.astype(order, xp.int32)
+    return _result(order, INT32, backend, key)

@@ -1,6 +1,5 @@
 """Checks the arguments of a draw that are numbers or arrays, such as its bounds."""
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -10,14 +9,15 @@ from polyarray.backend import (
     Array,
     Backend,
     DType,
+    HostArray,
     category,
     constant,
     host_values,
+    known_values,
     owner,
-    place_with,
     traced_as,
 )
-from polyarray.random._binding import FLOAT64, INT32, Shape, running_backend
+from polyarray.random._binding import FLOAT64, INT32, Shape, beside, running_backend
 from polyarray.state import Variable
 
 
@@ -29,7 +29,7 @@ class Operand:
     known: Any = None
     """Its values, as a Python number or in NumPy, unless they can't be read."""
 
-    def __init__(self, value: Any, name: str, integers: bool = False) -> None:
+    def __init__(self, value: Any, name: str, integers: bool = False, reads: bool = True) -> None:
         self.name = name
         self.is_number = type(value) is int or (type(value) is float and not integers)
         source = None if self.is_number else owner(type(value))
@@ -45,9 +45,7 @@ class Operand:
             dtype, self.shape = self.known.dtype, self.known.shape
         else:
             dtype, self.shape = source.numpy_dtype(value.dtype), source.generator.sizes(value)
-            if running_backend() is None and not source.is_traced(value):
-                with contextlib.suppress(ConversionError):  # A meta tensor has no values.
-                    self.known = host_values(value)
+            self.known = values_to_check(value, source) if reads else None
         if dtype is None or category(dtype) not in ("int", "int" if integers else "float"):
             found = type(value).__name__ if source is None else dtype or value.dtype
             fix = "; pass its .value" if isinstance(value, Variable) else ""
@@ -60,8 +58,10 @@ class Operand:
         known = self.known
         if known is None or 0 in self.shape:
             return
-        with contextlib.nullcontext() if self.is_number else np.errstate(invalid="ignore"):
-            extremes = [known] if self.is_number else [known.min().item(), known.max().item()]
+        extremes = [known]
+        if not self.is_number:
+            with np.errstate(invalid="ignore"):
+                extremes = [known.min().item(), known.max().item()]
         for extreme in extremes:
             if not least <= extreme <= most:
                 raise NestError(f"at {self.name}: expected {expected}, found {extreme}")
@@ -88,7 +88,12 @@ class Operand:
             with np.errstate(over="ignore"):
                 return constant(self.known.astype(dtype), backend, key)
         array = backend.xp.astype(self._native, backend.native_dtype(dtype), copy=False)
-        return place_with(array, backend, key) if backend.is_committed(key) else array
+        return beside(array, backend, key)
+
+
+def values_to_check(array: Array, backend: Backend) -> HostArray | None:
+    """Inside a transform, only some frameworks could read an array that isn't traced."""
+    return known_values(array, backend) if running_backend() is None else None
 
 
 def _traced_scalar(number: float, dtype: DType, backend: Backend, key: Array) -> Array:

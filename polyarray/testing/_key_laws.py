@@ -1,0 +1,57 @@
+"""Laws of keys and of what is drawn from them."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+import polyarray as pa
+from polyarray import nest, random
+from polyarray.testing._laws import Laws, to_numpy
+
+
+def _keys() -> st.SearchStrategy[Any]:
+    return st.integers(0, 2**64 - 1).map(lambda seed: random.key(seed, backend="numpy"))
+
+
+def _draws(key: Any, shape: tuple[int, ...] = (3,)) -> dict[str, Any]:
+    """Make the draws that every backend must give bit for bit."""
+    first, second = random.split(key)[0, ...], random.fold_in(key, 2**32 - 1)
+    return {
+        "keys": random.split(second, shape),
+        "floats": random.uniform(first, shape),
+        "integers": random.randint(second, shape, -5, 2**31),
+    }
+
+
+class KeyLaws(Laws):
+    def test_a_key_gives_the_same_stream_as_on_numpy(self) -> None:
+        @self._for_all(_keys(), st.sampled_from([(), (0,), (2, 3)]))
+        def law(key: Any, shape: tuple[int, ...]) -> None:
+            own = self._native(key)
+            self._assert_is(_draws(own, shape), _draws(key, shape))
+            self._assert_is(random.permutation(own, 9), random.permutation(key, 9))
+            found, expected = to_numpy(random.normal(own, shape)), random.normal(key, shape)
+            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, strict=True)
+
+    def test_a_draw_is_on_the_device_of_its_key(self) -> None:
+        expected = _draws(random.key(7, backend="numpy"))
+        for device in self.backend.devices():
+            drawn = _draws(random.key(7, backend=self.backend, device=device))
+            assert set(map(pa.device_of, nest.leaves(drawn))) == {device}
+            if not device.startswith("meta"):
+                self._assert_is(drawn, expected)
+
+    def test_a_compiled_draw_follows_its_key(self) -> None:
+        self._require("jit")
+        compiled = pa.jit(_draws, fuse=False)
+
+        @self._for_all(_keys())
+        def law(key: Any) -> None:
+            self._assert_is(compiled(self._native(key)), _draws(key))
+
+    def test_mapped_keys_each_give_their_own_stream(self) -> None:
+        self._require("vmap")
+        keys = random.split(random.key(7, backend="numpy"), 3)
+        expected = nest.stack([_draws(key) for key in keys], backend="numpy")
+        self._assert_is(pa.vmap(_draws)(self._native(keys)), expected)
