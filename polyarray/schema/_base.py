@@ -128,7 +128,7 @@ class Schema(ABC):
         if not check_bounds and (fast := accelerator()) is not None:
             sizes: dict[str, Any] = read_sizes(dims, self._names) if dims else {}
             if fast.fits(self._node, self._rules, value, sizes, readers):
-                return sizes
+                return {name: sizes.get(name) for name in self._names} if dims else sizes
         given = read_sizes(dims, self._names)
         leaves, problems = self._line_up(value, allow_extra_fields)
         sizes = dict(given)

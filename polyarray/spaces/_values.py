@@ -1,6 +1,5 @@
 """Lines a value up with its space, and says where it doesn't fit."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -56,16 +55,6 @@ def as_array(leaf: Any, path: Path) -> tuple[Array, Backend, DType]:
         found = type(leaf).__name__ if owner(type(leaf)) is None else dtype or array.dtype
         raise misfit(path, f"expected real numbers, found {found}")
     return array, backend, dtype
-
-
-def readable(array: Array, backend: Backend) -> HostArray | None:
-    """Give an array's values, unless it is traced or has none."""
-    if type(array) is np.ndarray:
-        return array
-    if not backend.is_traced(array):
-        with contextlib.suppress(ConversionError):
-            return host_values(array)
-    return None
 
 
 def wrong_shape(field: Field, path: Path, dtype: DType, shape: Any, batched: bool) -> SchemaError:

@@ -19,6 +19,7 @@ from polyarray.backend import (
     dtype_limits,
     get_backend,
     is_inexact,
+    known_values,
     move,
     owner,
 )
@@ -28,7 +29,6 @@ from polyarray.spaces._values import (
     check_choices,
     misfit,
     parts_of,
-    readable,
     wrong_shape,
 )
 from polyarray.state import Variable, in_transform
@@ -86,7 +86,7 @@ def _piece(path: Path, field: Field, leaf: Any) -> tuple[Array, tuple[Any, ...]]
     if shape is None or rank < 0 or not shape_fits(shape[rank:], field.shape, {}):
         raise wrong_shape(field, path, dtype, shape, batched=True)
     if field.kind == "choice":
-        check_choices(field, readable(array, backend), dtype, path)
+        check_choices(field, known_values(array, backend), dtype, path)
     rows = backend.xp.reshape(
         array, (*backend.generator.sizes(array)[:rank], math.prod(field.shape))
     )
@@ -177,7 +177,7 @@ def _read_numbers(field: Field, path: Path, columns: Array, backend: Backend) ->
     if not is_inexact(stored):
         if is_inexact(backend.numpy_dtype(columns.dtype)):
             columns = xp.round(columns)
-        if (values := readable(columns, backend)) is not None:
+        if (values := known_values(columns, backend)) is not None:
             least, most = dtype_limits(stored)
             # Unlike `most`, the integer after it is exact as a float.
             is_lost = ~((values >= np.float64(least)) & (values < np.float64(most + 1)))
@@ -198,7 +198,7 @@ def _read_choices(field: Field, path: Path, columns: Array, backend: Backend) ->
         columns = xp.take(columns, constant(places, backend, columns), axis=columns.ndim - 1)
     batch = backend.generator.sizes(columns)[:-1]
     hots = xp.reshape(columns, (*batch, *field.shape, widest))
-    if (values := readable(hots, backend)) is not None:
+    if (values := known_values(hots, backend)) is not None:
         is_blank = ~values.any(-1) | (values != values).any(-1)
         if is_blank.any():
             index = np.unravel_index(is_blank.argmax(), is_blank.shape)
