@@ -24,15 +24,25 @@ def _draws(key: Any, shape: tuple[int, ...] = (3,)) -> dict[str, Any]:
     }
 
 
+def _derived(key: Any, shape: tuple[int, ...]) -> list[Any]:
+    """Make the draws that go on to use the backend's own arithmetic and sorting."""
+    return [
+        random.normal(key, shape),
+        random.uniform(key, shape, minval=np.float32(-1), maxval=2),
+        random.bernoulli(key, 0.3, shape),
+        random.categorical(key, [[0.0, 1.0, -np.inf]] * 4),
+        random.permutation(key, 9),
+    ]
+
+
 class KeyLaws(Laws):
     def test_a_key_gives_the_same_stream_as_on_numpy(self) -> None:
         @self._for_all(_keys(), st.sampled_from([(), (0,), (2, 3)]))
         def law(key: Any, shape: tuple[int, ...]) -> None:
             own = self._native(key)
             self._assert_is(_draws(own, shape), _draws(key, shape))
-            self._assert_is(random.permutation(own, 9), random.permutation(key, 9))
-            found, expected = to_numpy(random.normal(own, shape)), random.normal(key, shape)
-            np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6, strict=True)
+            for found, expected in zip(_derived(own, shape), _derived(key, shape)):
+                np.testing.assert_allclose(to_numpy(found), expected, 1e-5, 1e-6, strict=True)
 
     def test_a_draw_is_on_the_device_of_its_key(self) -> None:
         expected = _draws(random.key(7, backend="numpy"))
