@@ -3,6 +3,7 @@
 `__all__` is public, and is all that a backend may use. The other names serve the layers above.
 """
 
+from polyarray.backend._constants import constant as constant, known_values as known_values
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -33,6 +34,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
+from polyarray.backend._generator import Draw, Generator
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -85,10 +87,12 @@ __all__ = [
     "Backend",
     "DType",
     "Derivatives",
+    "Draw",
     "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
+    "Generator",
     "HostArray",
     "Loops",
     "Nest",

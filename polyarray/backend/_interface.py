@@ -10,6 +10,7 @@ import numpy as np
 
 from polyarray._errors import BackendError
 from polyarray.backend._derivatives import Derivatives
+from polyarray.backend._generator import Generator
 from polyarray.backend._loops import Loops
 
 Array = Any
@@ -136,6 +137,8 @@ class Backend(ABC):
 
     It is read once for each value of `modes`.
     """
+    generator: Generator = Generator()
+    """Faster ways to the bits of `polyarray.random`."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
