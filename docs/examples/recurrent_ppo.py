@@ -152,8 +152,8 @@ def train(seed, iterations):
     """Train until falls are rare, and give the agent and its learning curve."""
     keys, world = random.split(random.key(seed), 3), CartPole()
     agent = Agent(keys[0])
-    zeros = nest.map(xp.zeros_like, agent)
-    moments = {"count": xp.zeros(()), "mean": zeros, "square": zeros}
+    mean, square = nest.map(xp.zeros_like, agent), nest.map(xp.zeros_like, agent)
+    moments = {"count": xp.zeros(()), "mean": mean, "square": square}
     env = pa.vmap(world.reset)(random.split(keys[1], ENVS))
     live = {"env": env, "memory": xp.zeros((ENVS, HIDDEN)), "push": xp.zeros(ENVS)}
     curve, falls = [], []
