@@ -10,7 +10,7 @@ import polyarray as pa
 EXAMPLES = ROOT / "docs" / "examples"
 
 
-@pytest.mark.parametrize("name", ["cartpole.py", "ppo.py"])
+@pytest.mark.parametrize("name", ["cartpole.py", "ppo.py", "recurrent_ppo.py"])
 def test_a_portable_example_names_no_framework(name):
     code = (EXAMPLES / name).read_text().partition("\n")[2]
     assert not re.search(r"\b(tf|tensorflow|jax|torch)\b", code)
@@ -43,3 +43,19 @@ def test_twenty_ppo_updates_agree_on_every_framework():
         results.append(agent.get_param_values())
     assert np.abs(results[0] - start.get_param_values()).max() > 0.01
     assert np.ptp(results, axis=0).max() < 1e-4
+
+
+def test_one_seed_gives_recurrent_ppo_the_same_losses_everywhere():
+    losses = []
+    for name in FRAMEWORKS:
+        # Inductor would take minutes. test_torch_frameworks.py compiles loops with it.
+        settings = {
+            "POLYARRAY_BACKEND": name,
+            "TORCH_COMPILE_DISABLE": 1,
+            "PYTHONPATH": str(EXAMPLES),
+        }
+        output = python(EXAMPLES / "recurrent_ppo.py", "--iterations", 3, check=False, **settings)
+        assert "CartPole-v1: mean return" in output.stdout, output.stderr
+        losses.append([float(x) for x in re.findall(r"loss (\S+),", output.stdout)])
+    assert len(losses[0]) == 3
+    assert np.ptp(losses, axis=0).max() < 1e-3

@@ -1,9 +1,8 @@
 """Reverse-mode derivatives of functions of flat lists of tensors."""
 
-import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -66,26 +65,9 @@ def _stacked(
 
 
 def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[Array], _Pullback]:
-    def watched(inputs: list[Array]) -> list[Array]:
-        with KeepsGradients():
-            return call_pure(fn, inputs)
-
     if is_nested():
-        return nested_vjp(watched, arrays, wanted)
-    # Plain autograd takes a third of the time that torch.func does.
-    with _recording_gradients():
-        # Copies of the others, so that a function that writes to one fails without harming it.
-        inputs = [x.detach() for x in arrays]
-        chosen = set(wanted)
-        inputs = [
-            x if i in chosen and not x.is_inference() else x.clone() for i, x in enumerate(inputs)
-        ]
-        sources = [inputs[index].requires_grad_() for index in wanted]
-        token = differentiating.set(True)
-        try:
-            outputs = watched(inputs)
-        finally:
-            differentiating.reset(token)
+        return nested_vjp(functools.partial(_watched, fn), arrays, wanted)
+    outputs, sources = _forward(fn, arrays, wanted)
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
         if is_nested():
@@ -97,13 +79,32 @@ def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[
     return [output.detach().clone() for output in outputs], pull
 
 
-@contextlib.contextmanager
-def _recording_gradients() -> Iterator[None]:
-    if torch.is_grad_enabled():
-        yield
-    else:
+def _watched(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+    def keeping(inputs: list[Array]) -> list[Array]:
+        with KeepsGradients():
+            return fn(inputs)
+
+    return call_pure(keeping, arrays)
+
+
+def _forward(
+    fn: FlatFunction, arrays: list[Array], wanted: list[int]
+) -> tuple[list[Array], list[Array]]:
+    """Give the outputs and their sources by plain autograd, in a third of torch.func's time."""
+    if not torch.is_grad_enabled():
         with torch.inference_mode(False), torch.enable_grad():
-            yield
+            return _forward(fn, arrays, wanted)
+    # Copies of the others, so that a function that writes to one fails without harming it.
+    inputs, chosen = list(map(torch.Tensor.detach, arrays)), set(wanted)
+    inputs = [
+        x if i in chosen and not x.is_inference() else x.clone() for i, x in enumerate(inputs)
+    ]
+    sources = [inputs[index].requires_grad_() for index in wanted]
+    token = differentiating.set(True)
+    try:
+        return _watched(fn, inputs), sources
+    finally:
+        differentiating.reset(token)
 
 
 def nested_vjp(
@@ -136,13 +137,32 @@ def _gradients(
     if given and sources:
         ends, seeds = zip(*given)
         found = torch.autograd.grad(ends, sources, seeds, True, keeps_history, allow_unused=True)
-    found = [torch.zeros_like(x) if g is None else g for x, g in zip(sources, found)]
+    return _dense(found, sources)
+
+
+def _dense(gradients: list[Any], sources: list[Array]) -> list[Array]:
+    found = [torch.zeros_like(x) if g is None else g for x, g in zip(sources, gradients)]
     return [g if g.layout is torch.strided else g.to_dense() for g in found]
 
 
 class TorchDerivatives(Derivatives):
     def stop(self, backend: Backend, array: Array) -> Array:
         return array.detach() if is_nested() else array.detach().clone()
+
+    def gradient(
+        self, backend: Backend, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+    ) -> tuple[list[Array], list[Array]]:
+        if is_nested() or not wanted:
+            return super().gradient(backend, fn, arrays, wanted)
+        outputs, sources = _forward(fn, arrays, wanted)
+        found, loss = [None] * len(sources), outputs[0]
+        if loss.requires_grad:
+            # The checks of `torch.autograd.grad` take a fifth of the time for a small model.
+            found = torch.autograd.Variable._execution_engine.run_backward(
+                (loss,), (torch.ones_like(loss),), False, False, tuple(sources), True, False
+            )
+        found = _dense(found, sources)
+        return [output.detach().clone() for output in outputs], apart(found, shared([], found))
 
 
 def is_inexact(array: Array) -> bool:

@@ -1,5 +1,7 @@
 """Keeps a transformed function from writing to its arguments or sharing memory with them."""
 
+import itertools
+import operator
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -7,22 +9,27 @@ import torch
 from polyarray.backend import Array, FlatFunction, impure
 from polyarray_torch._modes import PLAIN
 
+_is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor
+_version, _layout = operator.attrgetter("_version"), operator.attrgetter("layout")
+
 
 def call_pure(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
-    def versions() -> list[int]:
-        unwrapped = [torch.func.debug_unwrap(array) for array in arrays]
-        return [0 if array.is_inference() else array._version for array in unwrapped]
-
-    before = versions()
+    bare = map(torch.func.debug_unwrap, arrays) if any(map(_is_wrapped, arrays)) else arrays
+    counted = list(itertools.filterfalse(torch.Tensor.is_inference, bare))
+    before = list(map(_version, counted))
     outputs = fn(arrays)
-    if versions() != before:
+    if list(map(_version, counted)) != before:
         raise impure("wrote to an argument in place")
     return outputs
 
 
 def shared(inputs: Iterable[Array], outputs: Sequence[Array]) -> list[int]:
     """List the outputs that share memory with an input or each other, or repeat an element."""
-    taken, found = {_storage(x) for x in inputs}, []
+    taken, found = set(map(_storage, inputs)), []
+    if set(map(type, outputs)).issubset(PLAIN) and set(map(_layout, outputs)) <= {torch.strided}:
+        storages = set(map(torch._C._storage_address, outputs)) - taken
+        if len(storages) == len(outputs) and all(map(torch.Tensor.is_contiguous, outputs)):
+            return []
     for index, output in enumerate(outputs):
         storage = _storage(output)
         if storage in taken or (type(output) in PLAIN and _repeats(output)):

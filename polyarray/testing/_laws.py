@@ -48,9 +48,12 @@ class Laws:
     def _native(self, tree: Any) -> Any:
         return pa.convert(tree, self.backend)
 
+    def _has(self, part: str) -> bool:
+        return getattr(type(self.backend), part) is not getattr(Backend, part)
+
     def _require(self, *parts: str) -> None:
         for part in parts:
-            if getattr(type(self.backend), part) is getattr(Backend, part):
+            if not self._has(part):
                 pytest.skip(f"the {self.backend.name} backend declares no {part}")
 
     def _assert_is(self, found: Any, expected: Any) -> None:

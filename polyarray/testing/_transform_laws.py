@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import polyarray as pa
 from polyarray import nest
+from polyarray.backend import Derivatives, FlatFunction, Spec
 from polyarray.testing import _strategies
 from polyarray.testing._laws import Laws, to_numpy
 
@@ -19,6 +20,30 @@ class Affine(pa.Module):
 
     def __call__(self, x: Any) -> Any:
         return x * self.w.value + x * x * self.same_w.value + self.b.value
+
+
+class _Steep:
+    """A foreign call that doubles an array, and claims a slope of 5."""
+
+    def __init__(self, like: Any) -> None:
+        self._spec = Spec(like.shape, like.dtype)
+
+    def run(self, arrays: list[Any]) -> list[Any]:
+        return [arrays[0] * 2]
+
+    run_on_host = run
+
+    def vjp(self, arrays: list[Any]) -> tuple[list[Any], FlatFunction]:
+        return self.run(arrays), self.host_pullback()
+
+    def specs(self) -> list[Spec]:
+        return [self._spec]
+
+    def host_pullback(self) -> FlatFunction:
+        return lambda arrays: [arrays[-1] * 5]
+
+    def refuse(self) -> Exception:
+        return pa.BackendError("only a first-order gradient is given")
 
 
 def _expected(x: Any) -> Any:
@@ -67,6 +92,55 @@ class TransformLaws(Laws):
             _assert_close(gradient.b.value, np.float32(0))
             assert gradient.w is gradient.same_w
 
+    def test_a_pullback_uses_its_cotangents_and_can_be_called_again(self) -> None:
+        self._require("vjp")
+
+        @self._for_all(_rows())
+        def law(x: Any) -> None:
+            _, pullback = pa.vjp(lambda own: (own * own, own * 3), self._native(x))
+            _assert_close(pullback((x + 1, x))[0], 2 * x * (x + 1) + 3 * x)
+            _assert_close(pullback((None, -x))[0], -3 * x)
+
+    def test_stop_gradient_keeps_the_value_alone(self) -> None:
+        self._require("vjp")
+        if type(self.backend.derivatives) is Derivatives:
+            pytest.skip(f"the {self.backend.name} backend declares no derivatives")
+        x = self._native(np.array(3, np.float32))
+        value, gradient = pa.value_and_grad(lambda own: own * pa.stop_gradient(own))(x)
+        _assert_close(value, np.float32(9))
+        _assert_close(gradient, np.float32(3))
+
+    def test_a_custom_gradient_is_used(self) -> None:
+        self._require("vjp", "custom_vjp")
+        xp, x = self.backend.xp, np.array([1, -2], np.float32)
+
+        def loss(own: Any) -> Any:
+            return xp.sum(self.backend.custom_vjp(_Steep(x), [own])[0] * own)
+
+        gradient = pa.grad(loss)(self._native(x))
+        _assert_close(gradient, 2 * x + 5 * x)
+
+    def test_jit_and_trace_run_the_python_once(self) -> None:
+        if self.backend.is_host or not (self._has("jit") or self._has("trace")):
+            pytest.skip(f"the {self.backend.name} backend traces nothing")
+        runs: list[None] = []
+
+        def fn(x: Any) -> Any:
+            runs.append(None)
+            return x * 2
+
+        schema = pa.VariableSchema([2], "float32")
+        ways = {
+            "jit": lambda: pa.jit(fn, fuse=False),
+            "trace": lambda: pa.trace(fn, schema, backend=self.backend),
+        }
+        for part in filter(self._has, ways):
+            runs.clear()
+            call = ways[part]()
+            for x in np.array([[1, 2], [3, 4]], np.float32):
+                _assert_close(call(self._native(x)), x * 2)
+            assert len(runs) == 1, part
+
     def test_one_trace_serves_every_size(self) -> None:
         self._require("trace")
         schema = pa.VariableSchema([pa.BATCH, 2], "float32")
@@ -101,7 +175,7 @@ class TransformLaws(Laws):
         total = self.backend.xp.sum
         transforms: dict[str, Any] = {"jit": pa.jit, "vmap": pa.vmap, "vjp": pa.grad}
         for part, transform in transforms.items():
-            if getattr(type(self.backend), part) is getattr(pa.Backend, part):
+            if not self._has(part):
                 with pytest.raises(pa.BackendError, match="backend has no"):
                     transform(lambda array: total(array))(x)
             else:

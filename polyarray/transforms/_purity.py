@@ -1,5 +1,6 @@
 """Calls a function, and refuses the changes that a trace would silently lose."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ def call_pure(fn: Callable[..., Any], arguments: dict[str, Any], backend: Backen
     modules: list[Module] = []
 
     def note(part: Any) -> None:
-        if isinstance(part, Module):
+        if _is_module(part):
             modules.append(part)
 
     engine().flatten(arguments, note)
@@ -50,8 +51,7 @@ def _state(module: Module) -> dict[str, tuple[Any, list[Any], Any]]:
     }
 
 
-def _is_module(part: Any) -> bool:
-    return isinstance(part, Module)
+_is_module = functools.partial(type.__instancecheck__, Module)  # An ABC's own check is slow.
 
 
 def _same(old: tuple[Any, list[Any], Any], new: tuple[Any, list[Any], Any]) -> bool:

@@ -167,3 +167,25 @@ def test_it_raises_without_a_compiler_too(name):
     x, indices = pa.convert([np.ones((3, 2), np.float32), np.int32([0, 3])], name)
     with pytest.raises((IndexError, RuntimeError, tf.errors.InvalidArgumentError)):
         pa.jit(pa.nest.take, fuse=False)(x, indices)
+
+
+def test_inductor_compiles_loops_and_a_bad_index_in_one_raises():
+    output = run(
+        """
+        import torch, polyarray as pa
+
+        def fn(w, indices):
+            def step(total, index):
+                factor = pa.cond(index > 0, lambda: pa.nest.take(w, index), lambda: 1.0)
+                return total * factor, None
+            return pa.scan(step, 1.0, indices)[0]
+
+        w, gradient = torch.tensor([2.0, 3.0]), pa.jit(pa.grad(fn))
+        print(gradient(w, torch.tensor([1, 0, 1])).tolist())
+        try:
+            gradient(w, torch.tensor([1, 7, 1]))
+        except IndexError:
+            print("refused")
+        """
+    )
+    assert output.splitlines() == ["[0.0, 6.0]", "refused"]
