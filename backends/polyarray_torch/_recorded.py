@@ -87,7 +87,7 @@ class _Scan(Loop):
         starts = outputs[len(outputs) - count :]
         back = functools.partial(_derived, reverse=not self._reverse)
         finished = FinishedScan(get_backend("torch"), starts, xs, captured, pull, back)
-        return finished.gradients(carry, cotangents, wanted)
+        return list(finished.gradients(carry, cotangents, wanted))
 
     def vmap(self, size: int, operands: list[Array], axes: _Axes) -> list[Array]:
         (carry, xs, captured), (own, of_xs, others) = self._split(operands), self._split(axes)

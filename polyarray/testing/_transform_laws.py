@@ -130,7 +130,7 @@ class TransformLaws(Laws):
             return x * 2
 
         schema = pa.VariableSchema([2], "float32")
-        ways = {
+        ways: dict[str, Any] = {
             "jit": lambda: pa.jit(fn, fuse=False),
             "trace": lambda: pa.trace(fn, schema, backend=self.backend),
         }

@@ -43,7 +43,7 @@ class Sources:
     def check_not_empty(self) -> None:
         if self.wanted:
             return
-        subject = {(0,): "the first argument has"}.get(self._positions, "those arguments have")
+        subject = "the first argument has" if self._positions == (0,) else "those arguments have"
         if not self._arrays:
             raise BackendError(
                 f"{subject} no arrays to take a gradient for; a Python number is static, unless "
