@@ -33,9 +33,10 @@ class TensorFlowGenerator(Generator):
             return None
         is_known = all(type(size) is int for size in shape)
         sizes = [size if type(size) is int else tf.cast(size, tf.int32) for size in shape]
-        flat = [] if operand is None else [tf.reshape(operand, [-1])]
+        flat = [] if operand is None else [tf.reshape(operand, [-1]) if operand.ndim else operand]
+        function = _function(draw, tuple([x.ndim for x in flat]), is_known)
         with tf.device(key.device if tf.executing_eagerly() else ""):
-            rows = _function(draw, len(flat), is_known)(key, math.prod(sizes), *flat)
+            rows = function(key, math.prod(sizes), *flat)
             result = tf.reshape(rows, tf.convert_to_tensor([*sizes, *draw.tail], tf.int32))
         if draw.tail and shape and type(shape[0]) is int and tf.is_symbolic_tensor(result):
             result.__class__ = _Keys
@@ -51,12 +52,12 @@ class TensorFlowGenerator(Generator):
 
 
 @functools.cache
-def _function(draw: Draw, operands: int, compiles: bool) -> Any:
+def _function(draw: Draw, operand_ranks: tuple[int, ...], compiles: bool) -> Any:
     """Trace a draw once for every size. XLA would compile again for each size that it meets."""
 
     def rows(key: Array, count: Array, operand: Array = None) -> Array:
         return draw.define(_WORDS_XP, key, (count,), operand)
 
     signature = [tf.TensorSpec([2], tf.uint32), tf.TensorSpec([], tf.int32)]
-    signature += [tf.TensorSpec([None], tf.uint32)] * operands
+    signature += [tf.TensorSpec([None] * rank, tf.uint32) for rank in operand_ranks]
     return tf.function(rows, input_signature=signature, autograph=False, jit_compile=compiles)

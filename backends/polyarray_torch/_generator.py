@@ -1,6 +1,9 @@
-"""Draws on the CPU in one operator, so that a graph has one node for it and not two hundred."""
+"""Draws in one operator. Inductor takes 20 seconds over a draw's two hundred plain ones."""
 
+import contextlib
 import types
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import array_api_compat.torch
@@ -15,28 +18,33 @@ _XP = types.SimpleNamespace(**vars(array_api_compat.torch) | {"arange": torch.ar
 _draws: dict[str, Draw] = {}
 """An operator's arguments are plain data, so it is given the name of a draw."""
 
+_is_plain: ContextVar[bool] = ContextVar("polyarray_torch_plain_draws", default=False)
+
+
+@contextlib.contextmanager
+def plain_draws() -> Iterator[None]:
+    """Record draws as torch's own operators, for a graph that must run without polyarray."""
+    token = _is_plain.set(True)
+    try:
+        yield
+    finally:
+        _is_plain.reset(token)
+
 
 class TorchGenerator(Generator):
     def draw(self, draw: Draw, key: Array, shape: tuple[Any, ...], operand: Array) -> Array:
-        if key.is_cpu:
-            if not (torch.compiler.is_dynamo_compiling() or is_nested()) and type(key) in PLAIN:
-                return _on_host(draw, key, shape, operand)
-            if not _is_portable_graph():
-                return torch.ops.polyarray.draw.default(_name(draw), key, shape, operand)
-        # torch can't add uint32.
-        words = [None if x is None else x.to(key.device, torch.int32) for x in (key, operand)]
-        return draw.define(_XP, words[0], shape, words[1], key.device).to(_dtype(draw))
+        if torch.compiler.is_dynamo_compiling():
+            is_plain = torch.compiler.is_exporting()
+        elif type(key) in PLAIN and not is_nested():
+            return _compute(draw, key, shape, operand)
+        else:
+            is_plain = torch.compiler.is_exporting() or _is_plain.get()
+        if is_plain:
+            return _define(draw, key, shape, operand)
+        return torch.ops.polyarray.draw.default(_name(draw), key, shape, operand)
 
     def is_size(self, value: Any) -> bool:
         return isinstance(value, torch.SymInt)
-
-
-def _is_portable_graph() -> bool:
-    """Tell whether a graph is being recorded that must be able to run without polyarray."""
-    if torch.compiler.is_exporting() or torch.compiler.is_dynamo_compiling():
-        return bool(torch.compiler.is_exporting())
-    mode = torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE)
-    return mode is not None and not mode.static_shapes
 
 
 def _name(draw: Draw) -> str:
@@ -51,13 +59,21 @@ def _dtype(draw: Draw) -> Any:
     return getattr(torch, draw.dtype.name)
 
 
-def _on_host(draw: Draw, keys: Array, shape: tuple[int, ...], operand: Array) -> Array:
-    host = None if operand is None else operand.numpy()
+def _define(draw: Draw, keys: Array, shape: tuple[Any, ...], operand: Array) -> Array:
+    # torch can't add uint32.
+    words = [None if x is None else x.to(keys.device, torch.int32) for x in (keys, operand)]
+    return draw.define(_XP, words[0], shape, words[1], keys.device).to(_dtype(draw))
+
+
+def _compute(draw: Draw, keys: Array, shape: tuple[int, ...], operand: Array) -> Array:
+    if not keys.is_cpu:
+        return _define(draw, keys, shape, operand).contiguous()
+    host = None if operand is None else operand.cpu().numpy()
     return torch.from_numpy(draw.on_host(keys.numpy(), shape, host, 16))
 
 
 def _run(name: str, keys: Array, shape: list[int], operand: Array) -> Array:
-    return _on_host(_draws[name], keys, tuple(shape), operand)
+    return _compute(_draws[name], keys, tuple(shape), operand)
 
 
 def _fake(name: str, keys: Array, shape: list[Any], operand: Array) -> Array:
@@ -78,6 +94,6 @@ def _mapped(
 # `torch.library.custom_op` would import Dynamo at the first call, and costs more at each.
 _library = torch.library.Library("polyarray", "FRAGMENT")
 _library.define("draw(str name, Tensor keys, SymInt[] shape, Tensor? operand) -> Tensor")
-_library.impl("draw", _run, "CPU")
+_library.impl("draw", _run, "CompositeExplicitAutograd")
 torch.library.register_fake("polyarray::draw", _fake, lib=_library)
 torch.library.register_vmap("polyarray::draw", _mapped, lib=_library)

@@ -11,7 +11,7 @@ class Draw(Protocol):
     """One way to turn a key into an array, as `Generator.draw` is handed it.
 
     It has no gradient. Its operand is `None`, or a uint32 array that is 0-d or has the shape of
-    the draw.
+    the draw. A batch of keys has further axes in front, and then so do the operand and the result.
     """
 
     def __hash__(self) -> int: ...
@@ -46,7 +46,7 @@ class Draw(Protocol):
     def on_host(
         self, keys: "HostArray", shape: tuple[int, ...], operand: "HostArray | None", alignment: int
     ) -> "HostArray":
-        """Compute the result in new host memory. The keys and the operand may share batch axes."""
+        """Compute the result in new host memory. `alignment` is in bytes."""
 
 
 class Generator:

@@ -51,26 +51,16 @@ class Draw:
         device: Any = None,
         threefry: Callable[..., Any] | None = None,
     ) -> Array:
-        operand = None if operand is None else xp.reshape(operand, (-1,))
-        return xp.reshape(
-            self._rows(xp, key, _count(shape), operand, device, threefry), (*shape, *self.tail)
-        )
-
-    def _rows(
-        self,
-        xp: Any,
-        keys: Array,
-        count: Any,
-        operand: Array,
-        device: Any = None,
-        threefry: Callable[..., Any] | None = None,
-    ) -> Array:
+        batch = tuple(key.shape[:-1])
+        count = shape[0] if len(shape) == 1 else math.prod(shape)
+        if operand is not None:
+            operand = xp.reshape(operand, (*batch, count if operand.ndim > len(batch) else 1))
         # No word is ever 0-d, since NumPy warns when a scalar wraps around.
-        k0, k1 = keys[..., :1], keys[..., 1:]
-        counters = xp.arange(count, dtype=keys.dtype, device=device) if self.counts else operand
+        k0, k1 = key[..., :1], key[..., 1:]
+        counters = xp.arange(count, dtype=key.dtype, device=device) if self.counts else operand
         hashed = threefry or functools.partial(_threefry.threefry, xp)
         x0, x1 = hashed(k0, k1, xp.zeros_like(k0), counters)
-        return self.finish(xp, x0, x1, operand)
+        return xp.reshape(self.finish(xp, x0, x1, operand), (*batch, *shape, *self.tail))
 
     def on_host(
         self, keys: HostArray, shape: tuple[int, ...], operand: HostArray | None, alignment: int
@@ -79,10 +69,8 @@ class Draw:
         out = np.empty(whole, self.dtype) if alignment <= 16 else aligned_empty(whole, self.dtype)
         if kernel is not None:
             getattr(kernel, self.name)(keys, operand, out)
-        elif out.size:
-            keys = keys.reshape(-1, 2)
-            operand = None if operand is None else operand.reshape(len(keys), -1)
-            out[...] = self._rows(np, keys, _count(shape), operand).reshape(whole)
+        else:
+            out[...] = self.define(np, keys.astype(np.uint32), shape, operand)
         return out
 
     def __call__(
@@ -100,10 +88,6 @@ class Draw:
         host = None if operand is None else backend.to_host(operand)[0]
         out = self.on_host(backend.to_host(key)[0], shape, host, backend.alignment)
         return place_with(backend.from_host(out), backend, key)
-
-
-def _count(shape: tuple[Any, ...]) -> Any:
-    return shape[0] if len(shape) == 1 else math.prod(shape)
 
 
 def _words(xp: Any, x0: Array, x1: Array, _: None) -> Array:

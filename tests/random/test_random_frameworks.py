@@ -10,7 +10,6 @@ import tensorflow as tf
 import torch
 from hypothesis import given, settings, strategies as st
 from support import host, native_jit, plain
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import polyarray as pa
 from polyarray import random
@@ -112,10 +111,18 @@ def test_a_key_is_a_carry_of_the_frameworks_own_loops():
     assert plain(tuple(loop())) == plain(expected)
 
 
-def test_a_draw_is_one_node_of_a_torch_graph():
-    record = make_fx(lambda key: random.normal(key, 9), tracing_mode="fake")
-    nodes = record(random.key(0, backend="torch")).graph.nodes
-    assert [node.op for node in nodes] == ["placeholder", "call_function", "output"]
+def test_a_draw_is_one_operator_under_jit_and_none_of_ours_under_trace():
+    def operators(function):
+        function(key)
+        with torch.profiler.profile() as profile:
+            function(key)
+        return [event.name for event in profile.events() if event.cpu_parent is None]
+
+    key = pa.convert(KEY, "torch")
+    jitted = operators(pa.jit(random.uniform, fuse=False))
+    traced = operators(pa.trace(random.uniform, pa.schema_of(key), backend="torch"))
+    assert ("polyarray::draw" in jitted, len(jitted) < 9) == (True, True)
+    assert ("polyarray::draw" in traced, len(traced) > 99) == (False, True)
 
 
 def test_torch_func_may_close_over_the_arguments_of_a_draw():
@@ -130,11 +137,9 @@ def test_an_exported_torch_graph_needs_no_operator_of_ours():
             return random.uniform(key, 3)
 
     key = pa.convert(KEY, "torch")
-    program = torch.export.export(Policy(), (key,))
-    symbolic = make_fx(Policy(), tracing_mode="symbolic")
-    for module in [program.module(), symbolic(torch.stack([key, key]).sum(0).to(key.dtype))]:
-        assert "polyarray" not in module.code
-        assert plain(module(key)) == plain(random.uniform(KEY, 3))
+    module = torch.export.export(Policy(), (key,)).module()
+    assert "polyarray" not in module.code
+    assert plain(module(key)) == plain(random.uniform(KEY, 3))
 
 
 def test_a_saved_model_holds_its_draws(tmp_path):

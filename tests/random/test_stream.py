@@ -106,10 +106,11 @@ def test_the_host_mirrors_the_definition_for_a_batch_of_keys(draw, keys, shape, 
     if draw is _draws.FOLDED or draw is _draws.OFFSET:
         whole = (len(keys), *shape) if is_full or draw is _draws.FOLDED else (len(keys),)
         operands = np.arange(np.prod(whole), dtype=np.uint32).reshape(whole) * np.uint32(word)
-    found = draw.on_host(keys, shape, None if operands[0] is None else operands, 64)
+    batched = None if operands[0] is None else operands
     expected = np.stack([draw.define(np, key, shape, x) for key, x in zip(keys, operands)])
     tolerance = 1e-6 if draw is _draws.NORMAL else 0
-    np.testing.assert_allclose(found, expected, rtol=tolerance, strict=True)
+    for found in [draw.on_host(keys, shape, batched, 64), draw.define(np, keys, shape, batched)]:
+        np.testing.assert_allclose(found, expected, rtol=tolerance, strict=True)
 
 
 def test_the_switch_for_pure_python_turns_the_kernel_off_and_changes_no_value():
