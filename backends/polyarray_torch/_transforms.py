@@ -7,6 +7,7 @@ import torch
 
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
+from polyarray_torch._generator import plain_draws
 from polyarray_torch._history import History, sources
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import is_nested
@@ -65,7 +66,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
         examples = [scope.tensor(*spec, device) for spec, device in zip(specs, devices)]
         for example in examples:
             example.requires_grad_(flows and (example.is_floating_point() or example.is_complex()))
-        with torch.set_grad_enabled(flows):
+        with torch.set_grad_enabled(flows), plain_draws():
             graph = Graph(fn, examples, "symbolic")
         if pinned := scope.pinned():
             raise BackendError(f"the traced function doesn't work for every size of {pinned[0]}")
