@@ -87,6 +87,8 @@ def _piece(path: Path, field: Field, leaf: Any) -> tuple[Array, tuple[Any, ...]]
         raise wrong_shape(field, path, dtype, shape, batched=True)
     if field.kind == "choice":
         check_choices(field, known_values(array, backend), dtype, path)
+        if backend.is_host and not field.shape:
+            return _host_one_hots(field, array), shape
     rows = backend.xp.reshape(
         array, (*backend.generator.sizes(array)[:rank], math.prod(field.shape))
     )
@@ -115,6 +117,14 @@ def _one_hots(field: Field, rows: Array, backend: Backend) -> Array:
     else:
         choices = np.arange(int(field.low), int(field.high) + 1)
     return _astype(xp.equal(rows, constant(choices, backend, rows)), _FLOAT32, backend)
+
+
+def _host_one_hots(field: Field, values: HostArray) -> HostArray:
+    """Write just the ones of a Discrete, whose values have been checked."""
+    low, width = int(field.low), int(field.high) - int(field.low) + 1
+    hots = np.zeros(values.size * width, _FLOAT32)
+    hots[np.arange(-low, hots.size - low, width) + values.ravel().astype(_INT64, copy=False)] = 1
+    return hots.reshape(*values.shape, width)
 
 
 def _astype(array: Array, dtype: DType, backend: Backend) -> Array:

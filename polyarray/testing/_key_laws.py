@@ -16,7 +16,7 @@ def _keys() -> st.SearchStrategy[Any]:
 
 def _draws(key: Any, shape: tuple[int, ...] = (3,)) -> dict[str, Any]:
     """Make the draws that every backend must give bit for bit."""
-    first, second = random.split(key)[0, ...], random.fold_in(key, 2**32 - 1)
+    first, second = random.fold_in(key, 0), random.fold_in(key, 2**32 - 1)
     return {
         "keys": random.split(second, shape),
         "floats": random.uniform(first, shape),

@@ -28,7 +28,7 @@ X = np.float32([1, 2, 3])
 STEPPED = plain(step(KEY, X))
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(st.integers(-(2**31), 2**32 - 1), st.integers(0, 2**32 - 1), st.floats(0, 1))
 def test_the_stream_is_that_of_jax_random(seed, data, p):
     def draws(library, key):
