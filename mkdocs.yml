@@ -8,6 +8,8 @@ nav:
   - modules.md
   - checkpoints.md
   - transforms.md
+  - loops.md
+  - random.md
   - tensorflow-array-api.md
   - mixed.md
   - coming-from.md

@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PUBLIC = [
     member
-    for module in (pa, nest, params, testing)
+    for module in (pa, nest, pa.random, pa.spaces, params, testing)
     for member in map(vars(module).get, module.__all__)
     if callable(member)
 ]

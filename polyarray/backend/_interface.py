@@ -138,7 +138,7 @@ class Backend(ABC):
     It is read once for each value of `modes`.
     """
     generator: Generator = Generator()
-    """Faster ways to the bits of `polyarray.random`."""
+    """The framework's faster ways to `polyarray.random`, and its own forms of keys and sizes."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
