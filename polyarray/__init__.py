@@ -50,7 +50,7 @@ from polyarray.transforms import (
     while_loop,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BATCH",
