@@ -10,6 +10,7 @@ nav:
   - transforms.md
   - tensorflow-array-api.md
   - mixed.md
+  - native-tools.md
   - coming-from.md
   - performance.md
   - writing-a-backend.md

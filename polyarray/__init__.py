@@ -21,6 +21,7 @@ from polyarray.backend import (
     use_backend,
 )
 from polyarray.checkpoints import load, save
+from polyarray.hosting import as_keras, as_native, export, freeze, unfreeze
 from polyarray.module import Module, Object, StochasticModule
 from polyarray.schema import (
     BATCH,
@@ -56,12 +57,16 @@ __all__ = [
     "Variable",
     "VariableSchema",
     "array_namespace",
+    "as_keras",
+    "as_native",
     "assign",
     "available_backends",
     "backend_of",
     "bridge",
     "convert",
     "device_of",
+    "export",
+    "freeze",
     "from_space",
     "get_backend",
     "grad",
@@ -76,6 +81,7 @@ __all__ = [
     "set_backend",
     "to_device",
     "trace",
+    "unfreeze",
     "use_backend",
     "validate_trajectory",
     "value_and_grad",

@@ -14,19 +14,24 @@ from jax import export
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
+from polyarray_jax import _models
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
+from polyarray_jax._hosting import JaxHosting
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 
 
 class JaxBackend(Backend):
     name = "jax"
+    hosting = JaxHosting()
     xp = jnp
     nest = JaxNest()
     mutable = False
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
+
+    model_variables = staticmethod(_models.model_variables)
 
     def is_array_type(self, cls: type) -> bool:
         return issubclass(cls, (jax.Array, jax.core.Tracer))

@@ -12,6 +12,7 @@ import tensorflow as tf
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._hosting import TensorFlowHosting
 from polyarray_tf._nest import TensorFlowNest
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -31,6 +32,7 @@ _EagerTensor = tf.__internal__.EagerTensor
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    hosting = TensorFlowHosting()
     xp = xp
     nest = TensorFlowNest()
     mutable = False

@@ -13,8 +13,9 @@ import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_torch import _autodiff, _foreign, _modes, _transforms
+from polyarray_torch import _autodiff, _foreign, _models, _modes, _transforms
 from polyarray_torch._history import History
+from polyarray_torch._hosting import TorchHosting
 from polyarray_torch._nest import TorchNest
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -39,6 +40,7 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 class TorchBackend(Backend):
     name = "torch"
+    hosting = TorchHosting()
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
@@ -47,6 +49,7 @@ class TorchBackend(Backend):
     _options = Options()
     _history = History(Options(history=False))
 
+    model_variables = staticmethod(_models.model_variables)
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
@@ -112,13 +115,6 @@ class TorchBackend(Backend):
                 return
             for variable, value in zip(variables, values):
                 variable.copy_(_distributed_like(variable, value))
-
-    def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        if not isinstance(model, torch.nn.Module):
-            return None
-        module: Any = model
-        found = [(name, x, x.requires_grad) for name, x in module.named_parameters()]
-        return found + [(name, x, False) for name, x in module.named_buffers()]
 
     def devices(self) -> dict[str, Any]:
         gpus = {f"gpu:{i}": torch.device("cuda", i) for i in range(torch.cuda.device_count())}

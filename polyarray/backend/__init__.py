@@ -32,6 +32,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
+from polyarray.backend._hosting import Hosting
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -84,6 +85,7 @@ __all__ = [
     "Flatten",
     "ForeignCall",
     "HostArray",
+    "Hosting",
     "Nest",
     "Options",
     "Spec",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._hosting import Hosting
 
 Array = Any
 DType = np.dtype[Any]
@@ -118,6 +119,8 @@ class Backend(ABC):
     """The framework's containers, if it has a registry of them."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
+    hosting: Hosting | None = None
+    """How a Module or a traced function lives among the framework's own tools."""
     alignment: int = 1
     """The alignment in bytes, 64 at most, of memory that `from_host` can share."""
     strided: bool = False

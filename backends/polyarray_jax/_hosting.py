@@ -1,0 +1,7 @@
+"""How a Module or a traced function lives among the framework's own tools."""
+
+from polyarray.backend import Hosting
+
+
+class JaxHosting(Hosting):
+    pass
