@@ -1,0 +1,109 @@
+"""Finds the state of Keras's layers and optimizers, on whichever framework Keras runs."""
+
+import functools
+import sys
+from typing import Any
+
+from polyarray.backend import Cell, Extra, Models, ModelState
+
+
+def is_keras(value: object, name: str) -> bool:
+    """Tell whether a value is an instance of the class `keras.<name>`."""
+    cls = getattr(sys.modules.get("keras"), name, None)
+    return cls is not None and isinstance(value, cls)
+
+
+def keras_backend() -> str:
+    return str(sys.modules["keras"].backend.backend())
+
+
+def cell_of(variable: Any) -> Cell:
+    return Cell(variable, lambda: variable.value, variable.assign)
+
+
+def layer_weights(layer: Any) -> list[tuple[str, Cell, bool]]:
+    """Name weights by position, since Keras numbers its own names per process."""
+    trainable = {id(weight) for weight in layer.trainable_weights}
+    return [
+        (f"{index}.{weight.name}", cell_of(weight), id(weight) in trainable)
+        for index, weight in enumerate(layer.weights)
+    ]
+
+
+def set_trainable(layer: Any, weights: list[Any], trainable: bool) -> list[Any]:
+    """Set the flag of those weights that were made to be trained, and list them."""
+    chosen, changed = set(map(id, weights)), []
+    for part in layer._flatten_layers():
+        own = [weight for weight in part._trainable_variables if id(weight) in chosen]
+        for weight in own:
+            weight.trainable = trainable
+        changed += own
+    for part in layer._flatten_layers() if trainable else ():
+        # A frozen layer hides all its weights, and its own setter would unfreeze them all.
+        if not part.trainable and set(map(id, changed)) & set(map(id, part.weights)):
+            part._trainable = True
+    return changed
+
+
+class KerasModels(Models):
+    """The models of a framework that Keras can run on."""
+
+    framework: str
+
+    def state_of(self, value: object) -> ModelState | None:
+        is_layer = is_keras(value, "Layer")
+        if not (is_layer or is_keras(value, "Optimizer")) or keras_backend() != self.framework:
+            return None
+        return _layer_state(value) if is_layer else ModelState(extras={"state": _moments(value)})
+
+
+def _layer_state(layer: Any) -> ModelState:
+    keras, parts = sys.modules["keras"], layer._flatten_layers()
+    weights = {name: cell for name, cell, _ in layer_weights(layer)}
+    known = {id(weight) for weight in layer.weights}
+    streams = [variable for variable in layer.variables if id(variable) not in known]
+    seeds = {f"seed.{index}": cell_of(variable) for index, variable in enumerate(streams)}
+    optimizer = getattr(layer, "optimizer", None)
+    return ModelState(
+        {**weights, **seeds},
+        optional=seeds,
+        extras={"optimizer": _moments(optimizer)} if is_keras(optimizer, "Optimizer") else {},
+        # These keep what they have learnt from data outside their weights.
+        lost=[part.name for part in parts if hasattr(part, "save_assets")],
+        after=[
+            part.finalize_state
+            for part in parts
+            if isinstance(part, keras.layers.Normalization) and part.built
+        ],
+    )
+
+
+def _moments(optimizer: Any) -> Extra:
+    value = {"kind": type(optimizer).__name__, "values": [x.value for x in optimizer.variables]}
+    trains = optimizer._trainable_variables if optimizer.built else []
+    cells = [cell_of(x) if is_keras(x, "Variable") else x for x in trains]
+    return Extra(value, functools.partial(_restore, optimizer), cells)
+
+
+def _restore(optimizer: Any, saved: dict[str, Any], trains: list[Any]) -> None:
+    if saved["kind"] != type(optimizer).__name__:
+        raise ValueError(f"the file has that of a {saved['kind']}")
+    variables = [x.holder if isinstance(x, Cell) else x for x in trains]
+    if variables and not optimizer.built:
+        if any(variable is None for variable in variables):
+            raise ValueError("like lacks the variables that it trains; call its build() first")
+        optimizer.build(variables)
+    values, targets = saved["values"], optimizer.variables
+    if not variables and len(values) < len(targets):
+        raise ValueError("the one in the file had taken no step")
+    if [tuple(x.shape) for x in values] != [tuple(x.shape) for x in targets]:
+        raise ValueError("the one in the file trains variables of other shapes")
+    own = optimizer._trainable_variables if optimizer.built else []
+    if any(a is not None and _array(a) is not _array(b) for a, b in zip(variables, own)):
+        raise ValueError("the one in the file trains other variables, or in another order")
+    for target, value in zip(targets, values):
+        target.assign(value)
+
+
+def _array(variable: Any) -> Any:
+    return variable.value if is_keras(variable, "Variable") else variable

@@ -1,0 +1,107 @@
+"""Turns training off and on for some of a tree's Variables, in place."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+from polyarray._errors import NestError, Path
+from polyarray._tree import FROZEN, ties
+from polyarray.backend import hosting_of, impure, is_inexact, owner
+from polyarray.state._inventory import Inventory
+from polyarray.state._links import Link, Linked, identity
+from polyarray.state._variable import Variable, in_transform
+
+Where = Callable[[Path], object] | None
+
+
+def freeze(tree: Any, where: Where = None) -> None:
+    """Take Variables out of training, in place and with no copy.
+
+    Args:
+        tree: A nest or a Module. The variables of a framework's own models in it count too.
+        where: Takes a path, which is a tuple of keys, and says whether to freeze the Variable
+            there. A tied one is frozen if any of its paths is chosen. By default, all are.
+
+    >>> tree = {"body": pa.variable([1.0]), "head": pa.variable([2.0])}
+    >>> pa.freeze(tree, lambda path: path[0] == "body")
+    >>> pa.partition(tree)[0]
+    [array([2.], dtype=float32)]
+    """
+    _set_trainable(tree, where, False)
+
+
+def unfreeze(tree: Any, where: Where = None) -> None:
+    """Make the floating Variables trainable that `where` chooses, as for `freeze`, or all of them.
+
+    >>> scale = pa.variable(1.0, trainable=False)
+    >>> pa.unfreeze(scale)
+    >>> scale.trainable
+    True
+    """
+    _set_trainable(tree, where, True)
+
+
+def _set_trainable(tree: Any, where: Where, trainable: bool) -> None:
+    if in_transform.get():
+        raise impure("froze or unfroze a Variable")
+    if where is not None and not callable(where):
+        raise NestError(
+            f"where is a function of a path, found {type(where).__name__}; "
+            "write one such as lambda path: 'encoder' in path"
+        )
+    inventory = Inventory(tree)
+    links, paths = inventory.links(), inventory.paths()
+    own = {paths[index]: variable for index, variable in inventory.holders().items()}
+    own |= {path: own[first] for path, first in ties(inventory.node).items()}
+    found = [*own.items(), *[(link.way.path, link.variable) for link in links]]
+    for model in inventory.models:
+        found += [((*model.path, *_steps(str(x.name))), x) for x in model.variables]
+    chosen = {_key(variable) for path, variable in found if where is None or where(path)}
+    if not chosen and (where is not None or inventory.leaves):
+        examples = ", ".join([repr(path) for path, _ in found[:3]])
+        raise NestError(
+            f"where is true for no Variable; their paths are such as {examples}"
+            if found
+            else "the tree has no Variables; a plain array is made one by pa.variable"
+        )
+    for model in inventory.models:
+        if picked := [x for x in model.variables if _key(x) in chosen]:
+            natives = [x.cell if isinstance(x, Linked) else x.value for x in picked]
+            hosting_of(model.backend).models.set_trainable(natives, trainable, model.value)
+    _mark([link for link in links if _key(link.variable) in chosen], trainable)
+    for variable in own.values():
+        if _key(variable) in chosen:
+            _set(variable, trainable)
+
+
+def _steps(name: str) -> list[Any]:
+    return [int(step) if step.isdecimal() else step for step in name.split(".")]
+
+
+def _key(variable: Variable) -> int:
+    """Two Variables may hold one immutable array without being tied."""
+    backend = owner(type(variable.value))
+    is_shared = backend is not None and isinstance(variable.value, backend.variable_types)
+    return identity(variable) if is_shared or type(variable) is not Variable else id(variable)
+
+
+def _set(variable: Variable, trainable: bool) -> None:
+    backend, value = owner(type(variable.value)), variable.value
+    if backend is not None and not is_inexact(backend.numpy_dtype(value.dtype)):
+        return
+    variable._settings = variable.name, trainable
+    if backend is not None and isinstance(value, backend.variable_types):
+        hosting_of(backend).models.set_trainable([value], trainable)
+
+
+def _mark(links: list[Link], trainable: bool) -> None:
+    """A model that is a tree has no room for a flag, so the Module around it keeps the paths."""
+    modules, by_module = {}, collections.defaultdict(set)
+    for _, _, way in links:
+        modules[id(way.module)] = way.module
+        by_module[id(way.module)].add(way.inner)
+    for key, paths in by_module.items():
+        attributes = vars(modules[key])
+        before = attributes.pop(FROZEN, frozenset())
+        if after := before - paths if trainable else before | paths:
+            attributes[FROZEN] = after

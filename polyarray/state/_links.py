@@ -1,0 +1,159 @@
+"""Variables that stand for a place in a framework's model, and write through to it."""
+
+import warnings
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from polyarray._errors import Path, format_path
+from polyarray._tree import Node, children_of, container_kind, paths, roles, with_child
+from polyarray.backend import (
+    Array,
+    Cell,
+    active_backends,
+    hosting_of,
+    is_inexact,
+    numeric_owner,
+    owner,
+    traced_as,
+)
+from polyarray.state._variable import Borrowed, Variable, hold
+
+
+class Linked(Variable):
+    """Stands for a variable whose array is replaced when it is assigned."""
+
+    __slots__ = ("cell",)
+    cell: Cell
+
+    @property
+    def _value(self) -> Any:
+        return self.cell.read()
+
+    @_value.setter
+    def _value(self, array: Any) -> None:
+        if hasattr(self, "cell"):
+            self.cell.write(array)
+        else:  # A nest is rebuilding it, and the new one belongs to no model.
+            box = {0: array}
+            self.cell = Cell(box, lambda: box[0], lambda new: box.update({0: new}))
+
+
+def borrow(native: Array | Cell, name: str | None, trainable: bool) -> Variable:
+    """Make a Variable that stands for one of a model's."""
+    if not isinstance(native, Cell):
+        return hold(native, name, trainable, Borrowed)
+    result = object.__new__(Linked)
+    result.cell, result._settings = native, (name, trainable)
+    return result
+
+
+def identity(variable: Variable | Cell | Array) -> int:
+    """Give a number that is equal for all that stand for one variable of a framework."""
+    if isinstance(variable, Variable):
+        variable = variable.cell if isinstance(variable, Linked) else variable.value
+    if not isinstance(variable, Cell):
+        return id(variable)
+    value = variable.read()
+    backend = owner(type(value))
+    return id(value if backend and isinstance(value, backend.variable_types) else variable.holder)
+
+
+def cell_of(value: Any) -> Cell | None:
+    """Give the cell of an object in which a framework keeps one array that it replaces."""
+    found = (hosting_of(backend).models.cell_of(value) for _, backend in active_backends())
+    return next(filter(None, found), None)
+
+
+class _Place:
+    """An array below an attribute of a Module. Writing rebuilds the containers in between."""
+
+    def __init__(self, module: Any, path: Path, array: Array) -> None:
+        self._attributes, self._path = vars(module), path
+        self._seen = self._attributes[path[0]], array
+
+    def _descend(self) -> list[Any]:
+        parts = [self._attributes[self._path[0]]]
+        for step in self._path[1:]:
+            parts.append(children_of(parts[-1])[step])
+        return parts
+
+    def read(self) -> Array:
+        if self._attributes[self._path[0]] is not self._seen[0]:
+            self._seen = self._attributes[self._path[0]], self._descend()[-1]
+        return self._seen[1]
+
+    def write(self, array: Array) -> None:
+        part = array
+        for parent, step in reversed(list(zip(self._descend(), self._path[1:]))):
+            part = with_child(parent, step, part)
+        self._attributes[self._path[0]], self._seen = part, (part, array)
+
+
+class Way(NamedTuple):
+    """How to get at one plain array in a Module."""
+
+    cell: Cell
+    module: Any
+    """The nearest Module around it."""
+    inner: Path
+    """Its path from there."""
+    path: Path
+    """Its path in the tree, or that of the framework's variable that holds it."""
+
+
+class Linker:
+    """Finds the ways to a tree's plain arrays, opening each container once."""
+
+    def __init__(self, tree: Any) -> None:
+        self._tree = tree
+        self._opened: dict[int, dict[Any, Any]] = {}
+        self._cells: dict[tuple[int, Path], Cell] = {}
+
+    def way_to(self, path: Path) -> Way:
+        parts, depth = [self._tree], 0
+        for index, step in enumerate(path):
+            if id(parts[-1]) not in self._opened:
+                self._opened[id(parts[-1])] = children_of(parts[-1])
+            depth = index if container_kind(type(parts[-1])) in ("module", "object") else depth
+            parts.append(self._opened[id(parts[-1])][step])
+        module, inner = parts[depth], path[depth:]
+        if (cell := cell_of(parts[-2])) is not None:
+            return Way(cell, module, inner, path[:-1])
+        place = _Place(module, inner, parts[-1])
+        cell = self._cells.setdefault((id(module), inner), Cell(place, place.read, place.write))
+        return Way(cell, module, inner, path)
+
+
+class Link(NamedTuple):
+    """A variable of a model that is a tree, and so is also a leaf."""
+
+    variable: Variable
+    leaf: int
+    way: Way
+
+
+@traced_as(lambda tree, leaves, node, held: [])
+def find_links(tree: Any, leaves: list[Any], node: Node, held: Collection[int]) -> list[Link]:
+    """`held` has the indices of the leaves that polyarray's own Variables hold."""
+    around = roles(node, in_objects="module") if len(held) < len(leaves) else []
+    chosen = {i for i, role in enumerate(around) if role in ("trainable", "frozen")} - set(held)
+    if not chosen:
+        return []
+    linker, all_paths, links = Linker(tree), paths(node), []
+    firsts: dict[int, Link] = {}
+    for index in sorted(chosen):
+        backend = numeric_owner(leaves[index])
+        if backend is None or (dtype := backend.numpy_dtype(leaves[index].dtype)) is None:
+            continue
+        way = linker.way_to(all_paths[index])
+        variable = borrow(way.cell, None, around[index] == "trainable" and is_inexact(dtype))
+        first = firsts.setdefault(id(way.cell.holder), Link(variable, index, way))
+        if first.leaf != index and variable.trainable:
+            warnings.warn(
+                f"{format_path(first.way.path)} and {format_path(way.path)} are one variable in "
+                "two models, which a map or a transform unties, so that each gets a part of the "
+                "gradient; hold both in one model of their own library",
+                stacklevel=1,
+            )
+        links.append(Link(first.variable, index, way))
+    return links
