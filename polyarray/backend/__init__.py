@@ -32,7 +32,14 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
-from polyarray.backend._hosting import Hosting
+from polyarray.backend._hosting import (
+    Guest,
+    Hosting,
+    Keyed,
+    Member,
+    Program,
+    hosting_of as hosting_of,
+)
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -47,6 +54,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -80,14 +88,22 @@ from polyarray.backend._tracing import (
 __all__ = [
     "Array",
     "Backend",
+    "Cell",
     "DType",
+    "Extra",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
+    "Guest",
     "HostArray",
     "Hosting",
+    "Keyed",
+    "Member",
+    "ModelState",
+    "Models",
     "Nest",
     "Options",
+    "Program",
     "Spec",
     "Unflatten",
     "impure",

@@ -2,12 +2,14 @@
 
 from polyarray.state._assignment import assign as assign, partition as partition
 from polyarray.state._conversion import convert as convert, to_device as to_device
+from polyarray.state._freezing import freeze as freeze, unfreeze as unfreeze
 from polyarray.state._inventory import (
     Inventory as Inventory,
     Model as Model,
     as_model as as_model,
     backend_of as backend_of,
 )
+from polyarray.state._links import Linker as Linker, cell_of as cell_of, identity as identity
 from polyarray.state._parameters import (
     assign_vector as assign_vector,
     cut_vector as cut_vector,
