@@ -1,38 +1,60 @@
 """JAX's pytree registry."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+from jax import tree_util
 
 from polyarray import Nest
-from polyarray.backend import Flatten, Unflatten
+from polyarray.backend import Flatten, Keyed, Unflatten
+from polyarray_jax._sharing import with_repeats, without_repeats
+
+_REGISTRY = tree_util.default_registry
+_LEAF = tree_util.tree_structure(0)
+# Older versions of JAX have these under other names.
+_is_node = getattr(_REGISTRY, "is_node", None) or jax._src.tree_util._registry.__contains__
+_treedef_of = (
+    getattr(tree_util.PyTreeDef, "from_node_data_and_children", None)
+    or tree_util.PyTreeDef.make_from_node_data_and_children
+)
+
+
+class _Repeating(NamedTuple):
+    """The data of a model whose repeated variables were taken out."""
+
+    aux: Any
 
 
 class JaxNest(Nest):
     mapper = "jax._src.tree_util.tree_map"
 
     def is_node_type(self, cls: type) -> bool:
-        return bool(jax.tree_util.is_tree_node(cls))
+        return bool(_is_node(cls))
 
     def flatten(self, node: Any) -> tuple[Sequence[Hashable], Sequence[Any], Any]:
-        keyed, aux = jax.tree_util.flatten_one_level_with_keys(node)
+        single = without_repeats(node)
+        keyed, aux = _REGISTRY.flatten_one_level_with_keys(node if single is None else single)
         pairs = list(keyed)
         keys = [_plain_key(key, index) for index, (key, _) in enumerate(pairs)]
-        return keys, [child for _, child in pairs], aux
+        return keys, [child for _, child in pairs], aux if single is None else _Repeating(aux)
 
     def unflatten(self, cls: type, aux: Any, children: Sequence[Any]) -> Any:
-        treedef = jax.tree_util.PyTreeDef.from_node_data_and_children(
-            jax.tree_util.default_registry, (cls, aux), [_LEAF] * len(children)
-        )
-        return treedef.unflatten(children)
+        if isinstance(aux, _Repeating):
+            return with_repeats(self.unflatten(cls, aux.aux, children))
+        return _treedef_of(_REGISTRY, (cls, aux), [_LEAF] * len(children)).unflatten(children)
 
     def register(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
+        def flatten_with_keys(node: Any) -> tuple[list[Any], Any]:
+            children, aux = flatten(node)
+            if isinstance(aux, Keyed):
+                keys = map(tree_util.GetAttrKey, aux.ways())
+            else:
+                keys = map(tree_util.FlattenedIndexKey, range(len(children)))
+            return list(zip(keys, children)), aux
+
         if not self.is_node_type(cls):
-            jax.tree_util.register_pytree_node(cls, flatten, unflatten)
-
-
-_LEAF = jax.tree_util.tree_structure(0)
+            tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
 
 
 def _plain_key(key: Any, index: int) -> Any:

@@ -1,53 +1,113 @@
-"""Finds the variables of a `tf.Module` or a Keras layer."""
+"""Finds the state of a `tf.Module` or a Keras layer."""
 
-import sys
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from polyarray import BackendError
-from polyarray.backend import Array
+from polyarray.backend import Array, Extra, ModelState
+from polyarray_keras import KerasModels, is_keras, keras_backend, layer_weights, set_trainable
 
 
 def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
-    """Name variables by position or attribute, since Keras numbers its own names per process."""
-    if _is_keras(model, "Layer"):
-        return _layer_variables(model)
+    if is_keras(model, "Layer"):
+        return None if keras_backend() in ("torch", "jax") else _layer_variables(model)
     if not isinstance(model, tf.Module):
         return None
-    module: Any = model
     found = []
-    # `module.variables` misses Keras layers, which are not tf.Modules.
-    for path, member in module._flatten(predicate=_holds_state, with_path=True):
-        name = ".".join(map(str, path))
-        if isinstance(member, tf.Variable):
-            found.append((name, member, member.trainable))
-        elif _is_keras(member, "Variable"):
-            found.append((name, member.value, member.trainable))
-        else:
-            found += [(f"{name}.{x[0]}", x[1], x[2]) for x in _layer_variables(member) or ()]
+    for name, member in _members(model, _holds_variables):
+        if not is_keras(member, "Layer"):
+            found.append((name, _native(member), member.trainable))
+        elif keras_backend() != "torch":
+            found += [(f"{name}.{x[0]}", x[1], x[2]) for x in _layer_variables(member)]
     return found
 
 
-def _is_keras(value: object, name: str) -> bool:
-    keras = sys.modules.get("keras")
-    return keras is not None and isinstance(value, getattr(keras, name))
+def _members(module: Any, is_wanted: Any) -> Iterator[tuple[str, Any]]:
+    # `module.variables` misses Keras layers, which are not tf.Modules.
+    for path, member in module._flatten(predicate=is_wanted, with_path=True):
+        yield ".".join(map(str, path)), member
 
 
-def _holds_state(value: object) -> bool:
-    return (
-        isinstance(value, tf.Variable) or _is_keras(value, "Layer") or _is_keras(value, "Variable")
+def _holds_variables(value: object) -> bool:
+    return isinstance(value, tf.Variable) or is_keras(value, "Layer") or is_keras(value, "Variable")
+
+
+def _native(variable: Any) -> Array:
+    return variable.value if is_keras(variable, "Variable") else variable
+
+
+def _layer_variables(layer: Any) -> list[tuple[str, Array, bool]]:
+    if keras_backend() != "tensorflow":
+        raise BackendError(
+            f"a Keras layer on {keras_backend()} has no variables that TensorFlow can share"
+        )
+    return [(name, cell.read(), trainable) for name, cell, trainable in layer_weights(layer)]
+
+
+def _is_tracked(value: object) -> bool:
+    return isinstance(value, tf.__internal__.tracking.Trackable) and not isinstance(
+        value, tf.Module
     )
 
 
-def _layer_variables(layer: Any) -> list[tuple[str, Array, bool]] | None:
-    backend = sys.modules["keras"].backend.backend()
-    if backend == "torch":
-        return None  # There the layer is a torch.nn.Module.
-    if backend != "tensorflow":
-        raise BackendError(f"a Keras layer on {backend} has no variables that can be shared")
-    trainable = {id(weight) for weight in layer.trainable_weights}
-    return [
-        (f"{index}.{weight.name}", weight.value, id(weight) in trainable)
-        for index, weight in enumerate(layer.weights)
-    ]
+class TensorFlowModels(KerasModels):
+    framework = "tensorflow"
+
+    def state_of(self, value: object) -> ModelState | None:
+        if isinstance(value, tf.random.Generator):
+            generator: Any = value
+            return ModelState({"state": generator.state}, optional=["state"])
+        if not isinstance(value, tf.Module):
+            return super().state_of(value)
+        variables, optional, lost = {}, set(), []
+        extras: dict[str, Extra] = {}
+        after: list[Any] = []
+        for name, member in _members(value, _is_tracked):
+            if isinstance(member, tf.Variable) or is_keras(member, "Variable"):
+                variables[name] = _native(member)
+            elif (state := self.state_of(member)) is not None:
+                variables |= {f"{name}.{key}": x for key, x in state.variables.items()}
+                optional |= {f"{name}.{key}" for key in state.optional}
+                extras |= {f"{name}.{key}": x for key, x in state.extras.items()}
+                lost += [f"{name}.{key}" for key in state.lost]
+                after += state.after
+            elif _has_state(member):
+                lost.append(name)
+        return ModelState(variables, optional, {}, extras, lost, after)
+
+    def set_trainable(self, variables: list[Any], trainable: bool, model: Any = None) -> None:
+        chosen, changed = set(map(id, variables)), variables
+        if model is not None:
+            is_layer = is_keras(model, "Layer")
+            changed = []
+            for _, member in [("", model)] if is_layer else _members(model, _holds_variables):
+                if is_keras(member, "Layer"):
+                    weights = [x for x in member.weights if id(x.value) in chosen]
+                    changed += set_trainable(member, weights, trainable)
+                elif id(_native(member)) in chosen:
+                    changed.append(member)
+        for variable in changed:
+            native = _native(variable)
+            if native.dtype.is_floating or native.dtype.is_complex:
+                # There is no public setter. A distributed variable asks its first copy.
+                for part in (variable, native, *getattr(native, "values", ())):
+                    part._trainable = trainable
+
+    def pack(self, array: Array) -> tuple[Array, str] | None:
+        return (array, "string") if array.dtype == tf.string else None
+
+    def unpack(self, array: Any, label: str) -> Array:
+        if label != "string" or array.dtype.kind not in "OSU":
+            return super().unpack(array, label)
+        return tf.constant(array, tf.string)
+
+
+def _has_state(value: Any) -> bool:
+    """Tell whether TensorFlow's own checkpoint would hold something of a table, an iterator, ..."""
+    base = tf.__internal__.tracking.Trackable._serialize_to_tensors
+    return any(
+        getattr(type(part), "_serialize_to_tensors", base) is not base
+        for part in tf.train.TrackableView(value).descendants()
+    )

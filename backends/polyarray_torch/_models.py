@@ -1,10 +1,15 @@
-"""Finds the state of torch's own models."""
+"""Finds the state of torch's own models, optimizers and schedulers."""
 
+import functools
+import re
 from typing import Any
 
 import torch
 
-from polyarray.backend import Array
+from polyarray.backend import Array, Extra, ModelState
+from polyarray_keras import KerasModels, is_keras, layer_weights, set_trainable
+
+_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
 
 
 def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
@@ -12,4 +17,107 @@ def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
         return None
     module: Any = model
     found = [(name, x, x.requires_grad) for name, x in module.named_parameters()]
-    return found + [(name, x, False) for name, x in module.named_buffers()]
+    found += [(name, x, False) for name, x in module.named_buffers()]
+    if is_keras(model, "Layer"):
+        names = {id(cell.read()): name for name, cell, _ in layer_weights(model)}
+        return [(names[id(x)], x, trainable) for _, x, trainable in found if id(x) in names]
+    return [(_COMPILED.sub("", name), x, trainable) for name, x, trainable in found]
+
+
+class TorchModels(KerasModels):
+    framework = "torch"
+
+    def state_of(self, value: object) -> ModelState | None:
+        state = super().state_of(value)
+        if isinstance(value, torch.nn.Module):
+            live = _live(value)
+            return _module_state(value, live) if state is None else state._replace(unsaved=live)
+        if isinstance(value, torch.optim.Optimizer):
+            return ModelState(extras={"state": _moments(value)})
+        if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
+            return ModelState(extras={"state": _schedule(value)})
+        return state
+
+    def plain_name(self, name: str) -> str:
+        return _COMPILED.sub("", name)
+
+    def set_trainable(self, variables: list[Any], trainable: bool, model: Any = None) -> None:
+        if is_keras(model, "Layer"):
+            chosen = set(map(id, variables))
+            weights = [weight for weight in model.weights if id(weight.value) in chosen]
+            variables = [weight.value for weight in set_trainable(model, weights, trainable)]
+        for x in variables:
+            if isinstance(x, torch.nn.Parameter) and (x.is_floating_point() or x.is_complex()):
+                x.requires_grad_(trainable)
+                if not trainable:
+                    x.grad = None  # An optimizer steps any parameter that has one.
+
+
+def _live(model: Any) -> dict[str, Array]:
+    found = [
+        *model.named_parameters(remove_duplicate=False),
+        *model.named_buffers(remove_duplicate=False),
+    ]
+    return {_COMPILED.sub("", name): tensor for name, tensor in found}
+
+
+def _module_state(model: Any, live: dict[str, Array]) -> ModelState:
+    """An entry that isn't one of the model's own tensors has to go through its loading code."""
+    known, variables, extras = set(map(id, live.values())), {}, {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        if id(value) in known:
+            variables[_COMPILED.sub("", key)] = value
+        else:
+            extras[_COMPILED.sub("", key)] = Extra(value, functools.partial(_load, model, key))
+    # A hook may give a copy of a tensor under the tensor's own name.
+    variables |= {name: live[name] for name in extras if name in live}
+    return ModelState(variables, unsaved=live, extras=_without(extras, variables))
+
+
+def _without(entries: dict[str, Any], names: Any) -> dict[str, Any]:
+    return {name: entry for name, entry in entries.items() if name not in names}
+
+
+def _load(model: Any, key: str, value: Any, _: list[Any]) -> None:
+    way, _dot, name = key.rpartition(".")
+    if name == "_extra_state":
+        model.get_submodule(way).set_extra_state(value)
+        return
+    entries = model.state_dict()
+    entries[key] = value
+    try:
+        model.load_state_dict(entries)
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+
+
+def _moments(optimizer: Any) -> Extra:
+    trains = [x for group in optimizer.param_groups for x in group["params"]]
+    own = optimizer.state_dict()
+    value = {
+        "kind": type(optimizer).__name__,
+        "shapes": str([list(x.shape) for x in trains]),
+        "slots": own.pop("state"),
+        **own,
+    }
+
+    def restore(saved: dict[str, Any], trained: list[Any]) -> None:
+        if (kind := saved.pop("kind")) != value["kind"]:
+            raise ValueError(f"the file has that of a {kind}")
+        if saved.pop("shapes") != value["shapes"]:
+            raise ValueError("the one in the file trains parameters of other shapes")
+        if any(x is not None and x is not y for x, y in zip(trained, trains)):
+            raise ValueError("the one in the file trains other parameters, or in another order")
+        optimizer.load_state_dict({"state": saved.pop("slots"), **saved})
+
+    return Extra(value, restore, trains)
+
+
+def _schedule(holder: Any) -> Extra:
+    def restore(saved: dict[str, Any], _: list[Any]) -> None:
+        if saved["kind"] != type(holder).__name__:
+            raise ValueError(f"the file has that of a {saved['kind']}")
+        if saved["values"]:  # A scaler that is turned off has none, and refuses none.
+            holder.load_state_dict(saved["values"])
+
+    return Extra({"kind": type(holder).__name__, "values": holder.state_dict()}, restore)

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree
 
 from polyarray import Nest
-from polyarray.backend import Flatten, Unflatten
+from polyarray.backend import Flatten, Keyed, Unflatten
 
 
 class _Batched(NamedTuple):
@@ -50,7 +50,11 @@ class TorchNest(Nest):
 
         def split_with_keys(node: Any) -> tuple[list[Any], Any]:
             children, aux = split(node)
-            return [(_pytree.SequenceKey(i), child) for i, child in enumerate(children)], aux
+            if isinstance(aux, Keyed):
+                keys = map(_pytree.GetAttrKey, aux.ways())
+            else:
+                keys = map(_pytree.SequenceKey, range(len(children)))
+            return list(zip(keys, children)), aux
 
         def join(children: Sequence[Any], aux: Any) -> Any:
             return unflatten(aux, list(children))

@@ -22,20 +22,23 @@ from polyarray._tree._folds import (
     paths as paths,
     places as places,
     render as render,
-    roles as roles,
     ties as ties,
     unordered as unordered,
 )
+from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (
+    packages_of as packages_of,
     register as register,
     register_family as register_family,
     register_own as register_own,
 )
 from polyarray._tree._nodes import (
     FILLED as FILLED,
+    FROZEN as FROZEN,
     MAX_DEPTH as MAX_DEPTH,
     Node as Node,
     children_of as children_of,
+    with_child as with_child,
 )
 from polyarray._tree._parts import (
     CONTAINER_KINDS as CONTAINER_KINDS,
@@ -55,5 +58,6 @@ from polyarray._tree._references import (
     is_plain_object as is_plain_object,
     references as references,
 )
+from polyarray._tree._roles import model_ties as model_ties, roles as roles
 from polyarray._tree._static import Static as Static
 from polyarray._tree._subclasses import has_dict as has_dict

@@ -16,7 +16,7 @@ from polyarray._tree._kinds import (
     TIE,
     VARIABLE,
 )
-from polyarray._tree._nodes import Key, Node, Raw, is_mapping, keys_of, static_value
+from polyarray._tree._nodes import FROZEN, Key, Node, Raw, is_mapping, keys_of, static_value
 
 _LEAF: Raw = None
 
@@ -76,6 +76,9 @@ class _Aligner:
         elif is_mapping(a) or a[0] in (DATACLASS, MODULE, OBJECT):
             others = dict(zip(b[2], b[4]))
             own = dict(zip(a[2], a[4]))
+            if a[0] in (MODULE, OBJECT):  # What is frozen doesn't count, as with Variables.
+                own.pop(FROZEN, None)
+                others.pop(FROZEN, None)
             lacks = tuple([key for key in own if key not in others])
             has = tuple([key for key in others if key not in own])
             if lacks or has:

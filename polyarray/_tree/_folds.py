@@ -1,8 +1,8 @@
-"""Reads whole structures: their paths, their roles, their text and their order-free form."""
+"""Reads whole structures: their paths, their text and their order-free form."""
 
 import sys
 from collections.abc import Hashable, Iterator
-from typing import Any, Literal
+from typing import Any
 
 from polyarray._errors import Path
 from polyarray._tree import _nodes
@@ -10,9 +10,7 @@ from polyarray._tree._kinds import (
     DICT,
     LIST,
     METHOD,
-    MODULE,
     NAMEDTUPLE,
-    OBJECT,
     SEQUENCE,
     STATIC,
     TIE,
@@ -20,9 +18,7 @@ from polyarray._tree._kinds import (
     VARIABLE,
 )
 from polyarray._tree._nodes import Node, Raw
-from polyarray.backend import active_backends, traced_as
-
-Role = Literal["free", "module", "object", "trainable", "frozen"]
+from polyarray.backend import Keyed, active_backends, traced_as
 
 
 def places(node: Raw, path: Path = ()) -> Iterator[tuple[Path, Node]]:
@@ -48,20 +44,6 @@ def ties(node: Node) -> dict[Path, Path]:
     found: list[tuple[Path, Raw]] = list(places(node))
     firsts = [path for path, place in found if _is_leaf(place)]
     return {path: firsts[place[3]] for path, place in found if place and place[0] == TIE}
-
-
-def roles(node: Raw, around: Role = "free") -> list[Role]:
-    """Say of each leaf what sort of Variable holds it, or else what sort of Module, if any."""
-    if node is None:
-        return [around]
-    if node[0] == VARIABLE:
-        return ["trainable" if node[3][1] else "frozen"]
-    if node[0] in (MODULE, OBJECT):
-        around = "module" if node[0] == MODULE else "object"
-    found = []
-    for child in node[4]:
-        found += roles(child, around)
-    return found
 
 
 def unordered(node: Raw) -> Hashable:
@@ -95,7 +77,18 @@ def render(node: Raw) -> str:
     return f"[{body}]" if kind == LIST else f"{cls.__name__}({body})"
 
 
-class _Shared(tuple[Any, ...]):
+def _expressions(node: Raw, way: str) -> Iterator[str]:
+    """Write the way to each leaf as Python would."""
+    if _is_leaf(node):
+        yield way.removeprefix(".")
+    elif node[0] < VARIABLE:
+        is_mapping = _nodes.is_mapping(node)
+        for key, child in zip(_nodes.keys_of(node), node[4]):
+            step = f"[{key!r}]" if is_mapping or not isinstance(key, str) else f".{key}"
+            yield from _expressions(child, way + step)
+
+
+class _Shared(tuple[Any, ...], Keyed):
     """A node as a framework holds it, which compares it both to map and to reuse a trace.
 
     A map may ignore key order. A trace may not, since the function may depend on that order.
@@ -114,6 +107,9 @@ class _Shared(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         return render(self)
+
+    def ways(self) -> list[str]:
+        return list(_expressions(self, ""))
 
 
 def _is_mapping() -> bool:

@@ -67,6 +67,8 @@ registered: dict[type, tuple[Flatten, Unflatten]] = {}
 
 kinds: dict[int, int] = {}
 """The settled kinds, by each class's `id`. Any other class may yet be registered somewhere."""
+homes: dict[int, str] = {}
+"""The framework of each container that polyarray has since registered with another."""
 type_caches.append(kinds)
 
 
@@ -164,7 +166,7 @@ def _generic_kind(cls: type) -> int:
 
 @runs_at_trace_time
 def framework_of(cls: type) -> str | None:
-    return first_to_claim(
+    return homes.get(id(cls)) or first_to_claim(
         cls,
         lambda backend, cls: (
             backend.nest is not None

@@ -52,6 +52,8 @@ MAX_DEPTH = 200
 
 FILLED = "_filled_"
 """The attribute in which a rebuilt Module maps paths to leaves that would pass for static."""
+FROZEN = "_frozen_paths"
+"""The attribute in which a Module keeps the paths of the frozen arrays of models that are trees."""
 
 
 class _TypedKeys(tuple[Key, ...]):
@@ -225,6 +227,17 @@ def children_of(tree: Any) -> dict[Key, Any]:
         return {}
     keys, aux, children = split(kind, tree)
     return dict(zip(keys_of((kind, type(tree), keys, aux, children)), children))
+
+
+def with_child(tree: Any, step: Key, child: Any) -> Any:
+    """Rebuild a container other than a Module, with another child at one step."""
+    kind = kind_of(type(tree))
+    if kind == PROXY:
+        return with_child(unwrap(tree), step, child)
+    keys, aux, children = split(kind, tree)
+    node, changed = (kind, type(tree), keys, aux, children), list(children)
+    changed[keys_of(node).index(step)] = child
+    return join(node, changed)
 
 
 def static_node(value: Any, module: Any, outermost: Any, memo: dict[int, Any]) -> Raw:

@@ -2,7 +2,7 @@
 
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from polyarray._tree import (
@@ -22,7 +22,8 @@ from polyarray.backend import (
     runs_at_trace_time,
     share_class,
 )
-from polyarray.checkpoints import load_as, save
+from polyarray.checkpoints import Rename, load_as, save
+from polyarray.module._text import describe
 from polyarray.nest import leaves
 from polyarray.state import (
     Inventory,
@@ -107,8 +108,7 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
 
     @reprlib.recursive_repr()  # An attribute may be one of its own methods.
     def __repr__(self) -> str:
-        shown = [f"{k}={v!r}" for k, v in sorted(vars(self).items()) if not k.endswith("_")]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return describe(self, Module.__repr__)
 
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if not k.endswith("_") or k == FILLED}
@@ -121,40 +121,110 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         return {name: vars(self)[name] for name in names}
 
     def get_global_vars(self) -> list[Variable]:
-        """List every distinct Variable, in leaf order."""
+        """List every distinct Variable in leaf order, with those of a framework's own models.
+
+        >>> module = pa.Module()
+        >>> module.w, module.steps = pa.variable([1.0, 2.0]), pa.variable(0)
+        >>> [variable.shape for variable in module.get_global_vars()]
+        [(), (2,)]
+        """
         return Inventory(self).variables()
 
     def get_trainable_vars(self) -> list[Variable]:
-        """List the distinct trainable Variables, in leaf order."""
+        """List the distinct trainable Variables, in leaf order.
+
+        >>> module = pa.Module()
+        >>> module.w, module.steps = pa.variable([1.0, 2.0]), pa.variable(0)
+        >>> module.get_trainable_vars()
+        [Variable(float32[2], backend='numpy')]
+        """
         return [variable for variable in Inventory(self).variables() if variable.trainable]
 
     def get_params(self) -> list[Variable]:
-        """List the Variables that make up the flat vector: the trainable ones."""
+        """List the Variables that make up the flat vector, which by default are the trainable ones.
+
+        >>> module = pa.Module()
+        >>> module.encode = module.decode = pa.variable([1.0, 2.0])
+        >>> module.get_params()
+        [Variable(float32[2], backend='numpy')]
+        """
         return self.get_trainable_vars()
 
     def get_param_shapes(self) -> list[tuple[int, ...]]:
-        """List the shapes of the parameters."""
+        """List the shapes of the parameters, in the order of the flat vector.
+
+        >>> module = pa.Module()
+        >>> module.w, module.b = pa.variable([[1.0, 2.0]]), pa.variable([0.5])
+        >>> module.get_param_shapes()
+        [(1,), (1, 2)]
+        """
         return [variable.shape for variable in self.get_params()]
 
     def get_param_values(self) -> HostArray:
-        """Copy the parameters into one new NumPy vector, laid out alike on every backend."""
+        """Copy the parameters into one new NumPy vector, laid out alike on every backend.
+
+        >>> module = pa.Module()
+        >>> module.w = pa.variable([[1.0], [2.0]], backend="torch")
+        >>> module.get_param_values()
+        array([1., 2.], dtype=float32)
+        """
         return read_vector(self.get_params())
 
     def set_param_values(self, vector: Any) -> None:
-        """Copy a vector of any framework into the parameters, all or nothing."""
+        """Copy a flat vector into the parameters, all or nothing.
+
+        Args:
+            vector: A list or any framework's 1-D array, laid out as `get_param_values` gives it.
+
+        >>> module = pa.Module()
+        >>> module.w = pa.variable([[0.0, 0.0]])
+        >>> module.set_param_values([3, 4])
+        >>> module.w.value
+        array([[3., 4.]], dtype=float32)
+        """
         assign_vector(self.get_params(), vector)
 
     def flat_to_params(self, vector: Any) -> list[HostArray]:
-        """Cut a copy of a vector into NumPy arrays with the shapes of the parameters."""
+        """Cut a copy of a flat vector into NumPy arrays with the shapes of the parameters.
+
+        Args:
+            vector: As for `set_param_values`. The Module is not changed.
+
+        >>> module = pa.Module()
+        >>> module.w, module.b = pa.variable([[0.0, 0.0]]), pa.variable([0.0])
+        >>> module.flat_to_params([1, 2, 3])
+        [array([1]), array([[2, 3]])]
+        """
         return cut_vector(vector, self.get_param_shapes())
 
     def reset(self, do_resets: Any = None) -> None:
-        """Reset the recurrent state of the rows marked true. By default, tell the sub-modules."""
+        """Reset recurrent state. By default, pass the call to each sub-module.
+
+        Args:
+            do_resets: A bool for each environment, true where its episode has ended.
+
+        >>> class Memory(pa.Module):
+        ...     def reset(self, do_resets=None):
+        ...         print("reset", do_resets)
+        >>> agent = pa.Module()
+        >>> agent.memory = Memory()
+        >>> agent.reset([True, False])
+        reset [True, False]
+        """
         for module in self._submodules():
             module.reset(do_resets)
 
     def terminate(self) -> None:
-        """Clean up. By default, tell the sub-modules."""
+        """Release what the Module has opened. By default, pass the call to each sub-module.
+
+        >>> class Logger(pa.Module):
+        ...     def terminate(self):
+        ...         print("closed")
+        >>> agent = pa.Module()
+        >>> agent.logger = Logger()
+        >>> agent.terminate()
+        closed
+        """
         for module in self._submodules():
             module.terminate()
 
@@ -175,20 +245,56 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         """The keys of `state_info_specs`."""
         return [key for key, _ in self.state_info_specs]
 
-    def save(self, path: Any) -> None:
-        """Write a checkpoint, as `pa.save` does."""
-        save(path, self)
+    def save(self, path: Any, *, metadata: Mapping[str, str] | None = None) -> None:
+        """Write a checkpoint, as `pa.save` does.
+
+        Args:
+            path: The file. Its folders are made if need be.
+            metadata: Strings to add to the file's header.
+
+        >>> pa.Module("actor").save("actor.safetensors", metadata={"run": "7"})
+        """
+        save(path, self, metadata=metadata)
 
     @classmethod
     def load(
-        cls, path: Any, *, like: Any = None, backend: BackendLike = None, device: Any = None
+        cls,
+        path: Any,
+        *,
+        like: Any = None,
+        rename: Rename = None,
+        partial: bool = False,
+        backend: BackendLike = None,
+        device: Any = None,
     ) -> Self:
-        """Read a checkpoint of this class or a subclass, as `pa.load` does."""
-        loaded: Self = load_as(cls, path, like, backend, device)
+        """Read a checkpoint of this class or a subclass, as `pa.load` does.
+
+        Args:
+            path: A file, or a Hugging Face index or folder.
+            like: An instance that supplies the structure and the static values.
+            rename: Maps a dotted name in the file to that in `like`, or to `None` to skip it.
+            partial: Whether `like` may keep what the file lacks.
+            backend: Where the arrays go.
+            device: Their device.
+
+        >>> pa.Module("actor").save("actor.safetensors")
+        >>> pa.Module.load("actor.safetensors").name
+        'actor'
+        """
+        loaded: Self = load_as(cls, path, like, rename, partial, backend, device)
         return loaded
 
     def throw(self, error_type: type[BaseException], message: str) -> NoReturn:
-        """Raise an error with this module's name in front of the message."""
+        """Raise an error with this module's name in front of the message.
+
+        Args:
+            error_type: The class of the error.
+            message: What went wrong.
+
+        >>> pa.Module("critic").throw(ValueError, "no observation")
+        Traceback (most recent call last):
+        ValueError: critic: no observation
+        """
         raise error_type(f"{self.name}: {message}")
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 from polyarray._errors import Path
 from polyarray._tree import Constant, Leaf, Tie, engine, part_of, paths, places
 from polyarray.backend import Backend, active_backends, common_backend, get_backend, traced_as
-from polyarray.state._variable import Borrowed, Variable, hold
+from polyarray.state._links import Link, borrow, find_links, identity
+from polyarray.state._variable import Variable
 
 
 class Model(NamedTuple):
@@ -35,6 +36,7 @@ class Inventory:
     def __init__(self, tree: Any) -> None:
         self.leaves, self.node, self._variables, objects = engine().flatten_with_state(tree)
         self.models = _find_models(self, objects)
+        self.tree = tree
 
     def paths(self) -> list[Path]:
         """Give the path of each leaf."""
@@ -44,23 +46,31 @@ class Inventory:
         """Map the index of a leaf to the Variable that holds it."""
         return {index: variable for variable, index in self._variables.items()}
 
+    def links(self) -> list[Link]:
+        """List the variables of the models that are trees, as Equinox's are, inside Modules."""
+        return find_links(self.tree, self.leaves, self.node, self._variables.values())
+
     def slots(self) -> list[Slot]:
         """List the distinct Variables in leaf order, those of native models included."""
         own = [Slot(variable, index) for variable, index in self._variables.items()]
-        seen, held = {id(self.leaves[slot.leaf]) for slot in own}, []
-        for model in self.models:
-            for variable in model.variables:
-                if id(variable.value) not in seen:
-                    seen.add(id(variable.value))
-                    held.append(Slot(variable, model.position, model))
-        return sorted(held + own, key=lambda slot: slot.leaf)
+        held = [Slot(x, model.position, model) for model in self.models for x in model.variables]
+        held += [Slot(link.variable, link.leaf) for link in self.links()]
+        seen, distinct = {id(self.leaves[slot.leaf]) for slot in own}, []
+        for slot in held:
+            if (key := identity(slot.variable)) not in seen:
+                seen.add(key)
+                distinct.append(slot)
+        return sorted(distinct + own, key=lambda slot: slot.leaf)
 
     def variables(self) -> list[Variable]:
-        return [slot.variable for slot in self.slots()] if self.models else list(self._variables)
+        if not self.models and len(self.leaves) == len(self._variables):
+            return list(self._variables)
+        return [slot.variable for slot in self.slots()]
 
     def by_path(self) -> dict[Path, Any]:
         """Map paths to Variables and other leaves. A tied Variable is under each of its paths."""
-        holders, found, count = self.holders(), {}, 0
+        holders = self.holders() | {link.leaf: link.variable for link in self.links()}
+        found, count = {}, 0
         for path, place in places(self.node):
             part = part_of(place)
             if isinstance(part, Leaf):
@@ -88,7 +98,7 @@ def as_model(value: Any) -> Model | None:
     """Describe a value that some backend takes for a model."""
     for _, backend in active_backends():
         if (found := backend.model_variables(value)) is not None:
-            variables = [hold(x, name, trainable, Borrowed) for name, x, trainable in found]
+            variables = [borrow(x, name, trainable) for name, x, trainable in found]
             return Model((), 0, value, backend, variables)
     return None
 

@@ -1,0 +1,54 @@
+"""Says what each leaf of a structure is to training."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from polyarray._errors import Path
+from polyarray._tree._folds import paths
+from polyarray._tree._kinds import FOREIGN, MODULE, OBJECT, STATIC, VARIABLE
+from polyarray._tree._nodes import FROZEN, Raw, keys_of, static_value
+from polyarray.backend import hosting_of, load_backend, runs_at_trace_time
+
+Role = Literal["free", "module", "object", "trainable", "frozen"]
+
+
+def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list[Role]:
+    """Say of each leaf what sort of variable holds it, or else what sort of Module, if any.
+
+    Inside a Module, a model that is a tree has variables too. An Object's leaves keep the role
+    `in_objects` there, since all of them have a gradient.
+    """
+    if node is None:
+        return [around]
+    kind = node[0]
+    if kind == VARIABLE:
+        return ["trainable" if node[3][1] else "frozen"]
+    if kind in (MODULE, OBJECT):
+        around = "module" if kind == MODULE else in_objects
+    elif kind == FOREIGN and around != "free":
+        own = _role_of(node[1], node[3][2])
+        if own == "frozen" or (own == "trainable" and around != "object"):
+            around = own
+    found = []
+    for child in node[4]:
+        found += roles(child, around, in_objects)
+    if kind in (MODULE, OBJECT) and FROZEN in node[2]:
+        marks = node[4][node[2].index(FROZEN)]
+        frozen = static_value(marks) if marks and marks[0] == STATIC else ()
+        return ["frozen" if path in frozen else role for path, role in zip(paths(node), found)]
+    return found
+
+
+@runs_at_trace_time
+def _role_of(cls: type, backend: str) -> Literal["trainable", "frozen", "tie"] | None:
+    return hosting_of(load_backend(backend)).models.role_of(cls)
+
+
+def model_ties(node: Raw, path: Path = ()) -> Iterator[Path]:
+    """Give the places where a model that is a tree repeats one of its variables."""
+    if node is None or node[0] >= VARIABLE:
+        return
+    if node[0] == FOREIGN and _role_of(node[1], node[3][2]) == "tie":
+        yield path
+    for key, child in zip(keys_of(node), node[4]):
+        yield from model_ties(child, (*path, key))

@@ -1,0 +1,193 @@
+"""Modules that the hosting tests share. As a script, it is a DDP rank, or trains with Keras."""
+
+import sys
+import tempfile
+import warnings
+
+import numpy as np
+
+import polyarray as pa
+
+X = np.float32(np.random.default_rng(0).normal(size=(8, 2)))
+Y = X @ np.float32([[1, -2], [0.5, 3]])
+
+
+class Holder(pa.Module):
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Dense(pa.Module):
+    def __init__(self, w, backend):
+        self.w, self.b = w, pa.variable([0.1, -0.1], backend=backend)
+
+    def __call__(self, x):
+        return pa.array_namespace(x).matmul(x, self.w.value) + self.b.value
+
+
+class Net(pa.Module):
+    """Has a tie, a frozen Variable, a counter and a plain array."""
+
+    def __init__(self, backend):
+        shared = pa.variable([[0.5, 0.1], [-0.2, 0.4]], backend=backend)
+        self.layers = [Dense(shared, backend), Dense(shared, backend)]
+        self.scale = pa.variable(2.0, trainable=False, backend=backend)
+        self.steps = pa.variable(0, dtype="int32", backend=backend)
+        self.shift = pa.convert(np.float32([1, 0]), backend)
+
+    def __call__(self, x):
+        hidden = pa.array_namespace(x).tanh(self.layers[0](x))
+        return self.layers[1](hidden) * self.scale.value + self.shift
+
+
+def loss(net, x, y):
+    return pa.array_namespace(x).mean((net(x) - y) ** 2)
+
+
+def trained(steps):
+    """Give the flat vector after plain gradient descent, by differences in float64 NumPy."""
+    net = pa.nest.map(lambda x: x.astype("f8") if x.dtype.kind == "f" else x, Net("numpy"))
+
+    def at(vector):
+        net.set_param_values(vector)
+        return loss(net, X, Y)
+
+    w = net.get_param_values()
+    for _ in range(steps):
+        w = w - 0.05 * np.array([(at(w + d) - at(w - d)) / 2e-6 for d in np.eye(len(w)) * 1e-6])
+    return w
+
+
+def assert_trained(net, steps):
+    np.testing.assert_allclose(net.get_param_values(), trained(steps), atol=1e-5)
+    assert net.layers[0].w is net.layers[1].w
+    assert float(pa.convert(net.scale.value, "numpy")) == 2
+
+
+def rank(index, folder):
+    import torch
+    import torch.distributed as dist
+
+    dist.init_process_group("gloo", f"file://{folder}/store", rank=index, world_size=2)
+    net = Net("torch")
+    net.set_param_values(net.get_param_values() + index)  # DDP starts all from rank 0's.
+    model = torch.nn.parallel.DistributedDataParallel(pa.as_native(net))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
+    for _ in range(3):
+        optimizer.zero_grad()
+        loss(model, torch.tensor(X[index::2]), torch.tensor(Y[index::2])).backward()
+        optimizer.step()
+    assert_trained(net, 3)
+    dist.destroy_process_group()
+
+
+def fit(keras, layer, optimizer=None, epochs=3):
+    model = keras.Sequential([keras.Input((2,)), layer])
+    model.compile(optimizer or keras.optimizers.SGD(0.05), "mse")
+    model.fit(X, Y, batch_size=8, epochs=epochs, shuffle=False, verbose=0)
+    return model
+
+
+def fit_trains_the_layer(keras):
+    net = Net("numpy")
+    layer = pa.as_keras(net)
+    early = layer.module
+    assert [x.name for x in layer.trainable_weights] == ["layers_0_b", "layers_0_w", "layers_1_b"]
+    model = fit(keras, layer)
+    assert_trained(layer.module, 3)
+    assert_trained(net, 0)
+    assert len(early.get_param_values()) == 8
+    expected = pa.convert(layer.module, "numpy")(X)
+    np.testing.assert_allclose(model.predict(X, verbose=0), expected, atol=1e-5)
+
+
+class Counting(pa.Module):
+    def __init__(self, inner):
+        self.inner, self.calls = inner, pa.variable(0.0, trainable=False)
+
+    def __call__(self, x, training=False):
+        if training:
+            self.calls.assign(self.calls.value + 1)
+        return self.inner(x)
+
+
+def fit_trains_held_models_and_keeps_statistics(keras):
+    dense = keras.layers.Dense(2)
+    dense.build((None, 2))
+    inners = [dense]
+    if keras.backend.backend() == "torch":
+        inners.append(sys.modules["torch"].nn.Linear(2, 2))
+    elif keras.backend.backend() == "tensorflow":
+        inners.append(pa.as_native(Net("tensorflow")))
+    else:
+        import equinox
+
+        inners.append(equinox.nn.PReLU())
+    for inner in inners:
+        layer = pa.as_keras(Counting(inner))
+        before = layer.module.get_param_values()
+        fit(keras, layer, epochs=2)
+        assert (layer.module.get_param_values() != before).all()
+        assert float(pa.convert(layer.module.calls.value, "numpy")) == 2
+
+
+def a_held_layer_is_a_model(keras):
+    def make():
+        layers = [keras.layers.Dense(2), keras.layers.BatchNormalization()]
+        return Holder(net=keras.Sequential([keras.Input((2,)), *layers]))
+
+    module, other = make(), make()
+    assert len(module.get_param_values()) == 10
+    module.set_param_values(np.arange(10))
+    assert sorted(np.concatenate([x.ravel() for x in module.net.get_weights()[:4]])) == [*range(10)]
+    run = pa.jit(lambda m, x: m.net(x), fuse=False)
+    x = pa.convert(X, keras.backend.backend())
+    run(other, x)
+    pa.assign(other, module)
+    np.testing.assert_allclose(*pa.convert([run(other, x), module.net(x)], "numpy"), rtol=1e-5)
+    pa.freeze(module, lambda path: path[-1] == "kernel")
+    assert (len(module.get_param_values()), len(module.net.trainable_weights)) == (6, 3)
+    module.net.trainable = False
+    pa.unfreeze(module)
+    assert (len(module.get_param_values()), len(module.net.trainable_weights)) == (10, 4)
+
+
+def training_resumes_exactly(keras):
+    def make():
+        layers = [
+            keras.layers.Normalization(),
+            keras.layers.Dense(2),
+            keras.layers.Dropout(0.5, seed=1),
+        ]
+        model = keras.Sequential([keras.Input((2,)), *layers])
+        model.compile(keras.optimizers.Adam(0.1), "mse")
+        return Holder(model=model)
+
+    first, second = make(), make()
+    first.model.layers[0].adapt(X + 1)
+    first.model.train_on_batch(X, Y)
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        first.save(f"{folder}/m")
+        second = Holder.load(f"{folder}/m", like=second)
+    for each in (first, second):
+        each.model.train_on_batch(X, Y)
+    assert first.get_param_values().tolist() == second.get_param_values().tolist()
+
+
+KERAS_CHECKS = [
+    fit_trains_the_layer,
+    fit_trains_held_models_and_keeps_statistics,
+    a_held_layer_is_a_model,
+    training_resumes_exactly,
+]
+
+if __name__ == "__main__":
+    if sys.argv[1] == "keras":
+        sys.modules["tensorflow"] = None  # Keras would import it, though it runs on another.
+        import keras
+
+        for check in KERAS_CHECKS:
+            check(keras)
+    else:
+        rank(int(sys.argv[1]), sys.argv[2])
