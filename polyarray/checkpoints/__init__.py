@@ -1,6 +1,9 @@
 """Saves a nest as one safetensors file, and loads it on any backend."""
 
+from polyarray.checkpoints._disk import as_path as as_path, replacing as replacing
+from polyarray.checkpoints._format import tensor_name as tensor_name
 from polyarray.checkpoints._load import load, load_as as load_as
+from polyarray.checkpoints._matching import Rename as Rename
 from polyarray.checkpoints._save import save
 
 __all__ = ["load", "save"]

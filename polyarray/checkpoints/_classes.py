@@ -1,6 +1,8 @@
 """Names a class, and finds it again among those that are already defined."""
 
+import inspect
 import sys
+import types
 
 from polyarray._errors import CheckpointError
 
@@ -27,6 +29,8 @@ class ClassFinder:
         self._found: dict[str, type] = {}
         self._preferred = preferred
         self._defined: list[type] | None = None
+        self.doubts: list[str] = []
+        """The names for which it had to choose among several classes."""
 
     def find(self, name: str) -> type:
         if name not in self._found:
@@ -51,10 +55,29 @@ class ClassFinder:
         namesakes = [cls for cls in self._defined if cls.__qualname__ == qualname]
         exact = [cls for cls in namesakes if class_name(cls) == name]
         if exact:
+            if not all(_was_redefined(cls, exact[-1]) for cls in exact[:-1]):
+                self.doubts.append(name)
             return exact[-1]  # The latest definition.
         if is_script and len(namesakes) == 1:  # The script that saved it is now imported by name.
             return namesakes[0]
         raise needs_like(f"the class {name} is not defined; import it first, or")
+
+
+def _was_redefined(old: type, new: type) -> bool:
+    """Tell a class whose source was compiled again from one that a factory made beside another."""
+    before, after = _code(old), _code(new)
+    if not (before and after):
+        return False
+    a, b = before[0], after[0]
+    is_elsewhere = a.co_filename == b.co_filename and a.co_firstlineno != b.co_firstlineno
+    return a is not b and not (is_elsewhere and "<locals>" in new.__qualname__)
+
+
+def _code(cls: type) -> list[types.CodeType]:
+    """List the code of the methods that were written for a class, not generated for it."""
+    methods = [inspect.unwrap(x) for x in vars(cls).values() if isinstance(x, types.FunctionType)]
+    codes = [x.__code__ for x in methods if isinstance(x, types.FunctionType)]
+    return [code for code in codes if f"{cls.__name__}." in code.co_qualname]
 
 
 def _all_classes() -> list[type]:

@@ -2,9 +2,7 @@
 
 import contextlib
 import json
-import os
-import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,8 +10,9 @@ import numpy as np
 
 from polyarray._errors import CheckpointError
 from polyarray.backend import DType, HostArray, aligned_empty, as_dtype
+from polyarray.checkpoints._disk import reading, replacing
 
-VERSION = 1
+NEWEST_VERSION = 2
 _VERSION_KEY = "polyarray.version"
 _TREE_KEY = "polyarray.tree"
 
@@ -32,44 +31,32 @@ DTYPES = {
 }
 
 
-def as_path(path: Any) -> Path:
-    if not isinstance(path, (str, bytes, os.PathLike)):
-        raise CheckpointError(f"the first argument is a file's path, found {type(path).__name__}")
-    return Path(os.fsdecode(path)).expanduser()
+def checked_metadata(metadata: Any) -> dict[str, str]:
+    if not isinstance(metadata, Mapping | None):
+        raise CheckpointError(f"metadata is a dict of strings, found {type(metadata).__name__}")
+    for key, value in (metadata or {}).items():
+        if not (isinstance(key, str) and isinstance(value, str)):
+            raise CheckpointError(
+                f"metadata maps strings to strings, but has {type(key).__name__} to "
+                f"{type(value).__name__} at {key!r}; use str() or json.dumps()"
+            )
+        if key.startswith("polyarray."):
+            raise CheckpointError(f"the metadata key {key!r} is polyarray's own; choose another")
+    return dict(metadata or {})
 
 
-def write(path: Path, tensors: dict[str, HostArray], tree: Any) -> None:
-    """Replace the file in one step, once the new one is safely on disk."""
+def write(
+    path: Path, tensors: dict[str, HostArray], tree: Any, version: int, metadata: dict[str, str]
+) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    metadata = {_VERSION_KEY: str(VERSION), _TREE_KEY: json.dumps(tree, separators=(",", ":"))}
-    path = path.resolve()  # A link keeps pointing at the checkpoint.
-    partial = path.parent / f".polyarray-{os.urandom(8).hex()}.partial"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-        # safetensors makes its files private, whatever the umask.
-        mode = stat.S_IMODE((path if path.exists() else partial).stat().st_mode)
-        save_file(tensors, partial, metadata)
-        _flush(partial, os.O_RDWR)
-        partial.chmod(mode)
-        partial.replace(path)
-        if os.name == "posix":
-            _flush(path.parent, os.O_RDONLY)
-    except (OSError, SafetensorError) as error:
-        raise CheckpointError(str(error)) from error
-    finally:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-
-
-def _flush(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    own = {_VERSION_KEY: str(version), _TREE_KEY: json.dumps(tree, separators=(",", ":"))}
+    with replacing(path) as partial:
+        try:
+            save_file(tensors, partial, {**metadata, **own})
+        except (SafetensorError, UnicodeError) as error:
+            raise CheckpointError(str(error)) from error
 
 
 class Reader:
@@ -115,11 +102,11 @@ def _read_tree(metadata: dict[str, str]) -> Any:
     if not any(key.startswith("polyarray.") for key in metadata):
         return None
     version = metadata.get(_VERSION_KEY, "")
-    if version != str(VERSION):
+    if version not in map(str, range(1, NEWEST_VERSION + 1)):
         if version.isdecimal() and version.strip("0"):
             raise CheckpointError(
                 f"it has format version {version[:20]}, which is newer than this polyarray's "
-                f"{VERSION}; upgrade polyarray"
+                f"{NEWEST_VERSION}; upgrade polyarray"
             )
         raise corrupt(f"its format version is {version[:20]!r}")
     try:
@@ -137,24 +124,32 @@ def corrupt(cause: str) -> CheckpointError:
     return CheckpointError(f"its metadata is corrupt: {cause}")
 
 
-class _MissingFileError(CheckpointError, FileNotFoundError):
-    """Lets a script that resumes if it can catch what it would catch from `open`."""
+_OTHER_FILES = {
+    b"version https://git-lfs": "a Git LFS pointer, with no tensors yet; run `git lfs pull`",
+    b"PK\x03\x04": "a zip archive, as torch.save, Keras and NumPy write; use that library's loader",
+    b"\x89HDF": "an HDF5 file; use the loader of the library that wrote it",
+    b"GGUF": "a GGUF file; use a loader for that format",
+    b"<!DOCTYPE": "a web page; download the raw file instead",
+    b"<!doctype": "a web page; download the raw file instead",
+}
 
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Reader]:
     from safetensors import SafetensorError, safe_open
 
-    try:
-        with path.open("rb") as stream:
+    with reading(path) as stream:
+        try:
             with safe_open(path, "numpy"):
                 reader = Reader(stream)
-            yield reader
-    except SafetensorError as error:
-        raise CheckpointError(
-            f"it is truncated, corrupt or not a safetensors file ({error})"
-        ) from None
-    except FileNotFoundError:
-        raise _MissingFileError("there is no such file") from None
-    except OSError as error:
-        raise CheckpointError(error.strerror or str(error)) from error
+        except SafetensorError as error:
+            raise not_as_expected(
+                stream.read(32), f"it is truncated, corrupt or not a safetensors file ({error})"
+            ) from None
+        yield reader
+
+
+def not_as_expected(content: bytes, otherwise: str) -> CheckpointError:
+    """Say what a file is, if its first bytes tell."""
+    known = [text for start, text in _OTHER_FILES.items() if content.startswith(start)]
+    return CheckpointError(f"it is not a safetensors file but {known[0]}" if known else otherwise)

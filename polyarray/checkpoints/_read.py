@@ -34,7 +34,7 @@ class Contents(NamedTuple):
 
     leaves: list[tuple[Path, Entry]]
     by_path: dict[Path, Entry]
-    """Also the other paths of tied Variables, and the variables of native models."""
+    """Also the other paths of tied Variables, and the variables and extras of native models."""
 
 
 @contextlib.contextmanager
@@ -55,12 +55,17 @@ class Description:
         self._root = root
         self._classes = classes
 
-    def contents(self, tensors: list[str]) -> Contents:
-        """List the leaves, and check that they use each of the file's tensors."""
+    def contents(self, tensors: list[str] | None = None) -> Contents:
+        """List the leaves, and check that they use each of the file's tensors, if given."""
         found = Contents([], {})
         self._list(self._root, (), found)
-        own = [entry["tensor"] for _, entry in found.leaves if "tensor" in entry]
-        used = {entry["tensor"] for entry in found.by_path.values() if "tensor" in entry}
+        if tensors is None:
+            return found
+        leaves = [entry for _, entry in found.leaves]
+        for extra in [entry for entry in found.by_path.values() if "tree" in entry]:
+            leaves += [entry for _, entry in self.inner(extra["tree"]).contents().leaves]
+        own = [entry["tensor"] for entry in leaves if "tensor" in entry]
+        used = {*own, *[entry["tensor"] for entry in found.by_path.values() if "tensor" in entry]}
         if absent := used - set(tensors):
             raise corrupt(f"it points at the missing tensor {min(absent, key=str)!r}")
         if unused := set(tensors) - used:
@@ -69,9 +74,15 @@ class Description:
             raise corrupt("two places share one tensor")
         return found
 
+    def inner(self, root: Entry) -> "Description":
+        return Description(root, self._classes)
+
     def _list(self, entry: Entry, path: Path, found: Contents) -> None:
         for name, tensor in entry.get("model", {}).items():
             found.by_path[(*path, name)] = {"tensor": tensor}
+        for name, extra in entry.get("extras", {}).items():
+            trains = [x if x is None else str(x) for x in extra["trains"]]
+            found.by_path[(*path, name)] = {"tree": extra["tree"], "trains": trains}
         if "tensor" in entry or "value" in entry:
             found.leaves.append((path, entry))
             found.by_path[path] = entry
@@ -103,7 +114,7 @@ class Description:
             raise located(error, path) from None
 
     def _nest_schema(self, root: Entry) -> NestSchema:
-        inner = Description(root, self._classes)
+        inner = self.inner(root)
         leaves = [self.value(entry["value"], ()) for _, entry in inner.contents([]).leaves]
         return NestSchema(python_engine().unflatten(inner.node(), leaves))
 

@@ -1,7 +1,7 @@
 """Turns a nest into named tensors and a JSON description."""
 
-import json
 import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,32 +14,60 @@ from polyarray._errors import (
     format_path,
     located,
 )
-from polyarray._tree import Constant, Container, Leaf, Method, Node, Tie, container_of, part_of
-from polyarray.backend import Array, HostArray, host_values, native_order, owner, private_copy
-from polyarray.checkpoints import _file, _values
+from polyarray._tree import (
+    Constant,
+    Container,
+    Leaf,
+    Method,
+    Node,
+    Tie,
+    container_of,
+    engine,
+    part_of,
+)
+from polyarray.backend import Array, Extra, HostArray, ModelState, owner
+from polyarray.checkpoints import _file, _tensors, _values
 from polyarray.checkpoints._classes import class_name
+from polyarray.checkpoints._disk import as_path
 from polyarray.checkpoints._format import BUILT_IN, tensor_name
+from polyarray.checkpoints._held import Held, held_in, value_of
+from polyarray.checkpoints._loss import holds_arrays, holds_state
 from polyarray.schema import NestSchema
-from polyarray.state import Inventory, Model
+from polyarray.state import Inventory, identity
+
+_MOST_NAMED = 12
 
 
-def save(path: Any, tree: Any) -> None:
+def save(path: Any, tree: Any, *, metadata: Mapping[str, str] | None = None) -> None:
     """Write a nest or a Module to one safetensors file, making its folders if need be.
 
-    A save that fails leaves the file that was there whole.
+    A save that fails leaves the file that was there whole. State that the file can't hold gives a
+    warning with its path.
+
+    Args:
+        path: The file.
+        tree: Any nest or Module, which may hold a framework's own models and optimizers.
+        metadata: Strings to add to the file's header, such as `{"format": "pt"}`.
 
     >>> pa.save("state.safetensors", {"w": np.ones(2), "step": 7})
     """
-    file = _file.as_path(path)
+    file = as_path(path)
     try:
+        header = _file.checked_metadata(metadata)
         inventory = Inventory(tree)
-        writer = _Writer(inventory.leaves, inventory.models)
-        description = writer.describe(inventory.node, ())
+        writer = _Writer(held_in(inventory))
+        description = writer.whole(inventory)
         if writer.left_out:
-            found = ", ".join(writer.left_out[:5])
-            warnings.warn(f"{file} will lack {found}; loading takes it from like=", stacklevel=2)
-        _file.write(file, writer.tensors, description)
-    except (CheckpointError, NestError) as error:
+            found = ", ".join(writer.left_out[:_MOST_NAMED])
+            more = len(writer.left_out) - _MOST_NAMED
+            warnings.warn(
+                f"{file} will lack {found}{f' and {more} more' * (more > 0)}; loading takes it "
+                "from like=. To save it, keep it in Variables, containers, dataclasses or Modules; "
+                "to leave it out, give its attribute a name that ends in '_'",
+                stacklevel=2,
+            )
+        _file.write(file, writer.tensors, description, writer.version, header)
+    except (CheckpointError, ConversionError, NestError) as error:
         raise CheckpointError(f"can't save {file}: {error}") from error.__cause__
 
 
@@ -47,23 +75,37 @@ def _encode(value: Any) -> Any:
     def nest_schema(schema: Any) -> Any:
         if type(schema) is not NestSchema:
             return None
-        return {"nest_schema": _Writer(schema._leaves(), []).describe(schema._node, ())}
+        return {"nest_schema": _Writer([]).nest(schema._leaves(), schema._node, ())}
 
     return _values.encode(value, nest_schema)
 
 
-def _has_marker(encoded: Any) -> bool:
-    return isinstance(encoded, dict) and '{"marker":' in json.dumps(encoded)
-
-
 class _Writer:
-    def __init__(self, leaves: list[Any], models: list[Model]) -> None:
+    def __init__(self, held: list[Held]) -> None:
         self.tensors: dict[str, HostArray] = {}
         self.left_out: list[str] = []
-        """The leaves that may hold state, but can't be written."""
+        """The places that may hold state, but can't be written."""
+        self.version = 1
+        """The oldest version of the format that has all that was written."""
+        self._leaves: Iterator[Any] = iter(())
+        self._held = {id(x.value): x for x in held}
+        self._names: dict[int, str] = {}
+        """The tensor of each of the framework's variables."""
+        self._extras: list[tuple[dict[str, Any], str, Extra, Path]] = []
+
+    def whole(self, inventory: Inventory) -> dict[str, Any]:
+        description = self.nest(inventory.leaves, inventory.node, ())
+        # These come last, since they name the tensors of the variables that they train.
+        for entry, name, extra, path in self._extras:
+            trains = [self._names.get(identity(x)) for x in extra.trains]
+            tree = self.nest(*engine().flatten(extra.value, None), path)
+            entry.setdefault("extras", {})[name] = {"tree": tree, "trains": trains}
+            self.version = 2
+        return description
+
+    def nest(self, leaves: list[Any], node: Node, path: Path) -> dict[str, Any]:
         self._leaves = iter(leaves)
-        self._models = {id(model.value): model for model in models}
-        self._native_names: dict[int, str] = {}
+        return self.describe(node, path)
 
     def describe(self, node: Node, path: Path) -> dict[str, Any]:
         match part_of(node):
@@ -76,7 +118,7 @@ class _Writer:
             case Method(function):
                 return {"method": getattr(function, "__name__", "")}
             case Constant(value):
-                return {"static": _encode(value), **self._model(value, path)}
+                return self._other("static", value, path)
         return self._container(container_of(node), path)
 
     def _container(self, part: Container, path: Path) -> dict[str, Any]:
@@ -89,8 +131,10 @@ class _Writer:
             entry["order"] = part.order
         if part.kind in ("mapping", "registered", "foreign"):
             entry["aux"] = _encode(part.data)
+            if _values.has_marker(entry["aux"]) and holds_arrays(part.data, self._held):
+                self.left_out.append(f"the static data of {format_path(path)}")
         for name, value in (part.attributes or {}).items():
-            if _has_marker(encoded := _encode(value)):
+            if _values.has_marker(encoded := _encode(value)):
                 self.left_out.append(f"the attribute {name!r} of {format_path(path)}")
             else:
                 entry.setdefault("attributes", {})[name] = encoded
@@ -102,45 +146,47 @@ class _Writer:
     def _leaf(self, path: Path) -> dict[str, Any]:
         leaf = next(self._leaves)
         if owner(type(leaf)) is None:
-            return self._other_leaf(leaf, path)
-        scalar = {"scalar": True} if isinstance(leaf, np.generic) else {}
-        return {"tensor": self._store(leaf, path), **scalar}
+            return self._other("value", leaf, path)
+        entry = self._store(leaf, path)
+        self._names.setdefault(id(leaf), entry["tensor"])
+        return {**entry, "scalar": True} if isinstance(leaf, np.generic) else entry
 
-    def _other_leaf(self, leaf: Any, path: Path) -> dict[str, Any]:
-        value, model = _encode(leaf), self._model(leaf, path)
-        if isinstance(value, dict) and "marker" in value and not (model or callable(leaf)):
-            self.left_out.append(f"{value['marker']} at {format_path(path)}")
-        return {"value": value, **model}
+    def _other(self, field: str, value: Any, path: Path) -> dict[str, Any]:
+        entry = {field: _encode(value)}
+        if id(value) in self._held:
+            self._add_state(entry, self._held[id(value)].state, path)
+        elif _values.has_marker(entry[field]):
+            is_data = field == "value" and not callable(value)
+            if is_data or holds_state(value, self._held):
+                what = _values.marker(value)["marker"]
+                self.left_out.append(f"{what} at {format_path(path)}")
+        return entry
 
     def _key(self, key: Any, path: Path) -> Any:
         encoded = _encode(key)
-        if _has_marker(encoded):
+        if _values.has_marker(encoded):
             raise located(CheckpointError(f"the key {key!r} can't be written as JSON"), path)
         return encoded
 
-    def _model(self, value: Any, path: Path) -> dict[str, Any]:
-        if id(value) not in self._models:
-            return {}
-        names = {}
-        for variable in self._models[id(value)].variables:
-            name, native = variable.name, variable.value
-            if id(native) not in self._native_names:
-                self._native_names[id(native)] = self._store(native, (*path, name))
-            names[name] = self._native_names[id(native)]
-        return {"model": names}
+    def _add_state(self, entry: dict[str, Any], state: ModelState, path: Path) -> None:
+        entry["model"], seen = {}, set()
+        for name, native in state.variables.items():
+            if (key := identity(native)) not in self._names:
+                self._names[key] = self._store(value_of(native), (*path, name))["tensor"]
+            if key not in seen:
+                seen.add(key)
+                entry["model"][name] = self._names[key]
+        self._extras += [(entry, name, x, (*path, name)) for name, x in state.extras.items()]
+        self.left_out += [f"the state of {name} in {format_path(path)}" for name in state.lost]
 
-    def _store(self, array: Array, path: Path) -> str:
+    def _store(self, array: Array, path: Path) -> dict[str, Any]:
         try:
-            host = host_values(array)
-        except ConversionError as error:
+            host, fields = _tensors.to_tensor(array)
+        except (CheckpointError, ConversionError) as error:
             raise located(CheckpointError(str(error)), path) from error.__cause__
-        if host.dtype.name not in _file.DTYPES.values():
-            raise located(CheckpointError(f"safetensors has no dtype {host.dtype}"), path)
-        if not (host.flags.c_contiguous and host.dtype.isnative):
-            # safetensors writes the bytes as they lie, whatever the strides.
-            host = private_copy(host, native_order(host.dtype))
         name = tensor_name(path)
         while name in self.tensors or name == "__metadata__":
             name += f"#{len(self.tensors)}"
         self.tensors[name] = host
-        return name
+        self.version = 2 if fields else self.version
+        return {"tensor": name, **fields}

@@ -1,6 +1,7 @@
 """Writes keys and other Python values as JSON, and reads them back."""
 
 import enum
+import json
 import math
 import pathlib
 import types
@@ -30,7 +31,7 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
     if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
         return value
     if depth >= _MAX_DEPTH:
-        return _marker(value)
+        return marker(value)
     if cls is float:
         return {"float": repr(value)}
     if cls is complex:
@@ -58,14 +59,18 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
         return {"array" if cls is np.ndarray else "scalar": [value.dtype.name, value.shape, data]}
     if cls is VariableSchema:
         return {"schema": each(value.shape, value.dtype, value.minimum, value.maximum)}
-    return extension(value) or _marker(value)
+    return extension(value) or marker(value)
 
 
-def _marker(value: Any) -> dict[str, str]:
+def marker(value: Any) -> dict[str, str]:
     named = isinstance(value, (types.FunctionType, types.BuiltinFunctionType, np.ufunc))
     return {
         "marker": f"the function {value.__name__}" if named else f"a {type(value).__qualname__}"
     }
+
+
+def has_marker(encoded: Any) -> bool:
+    return isinstance(encoded, dict) and '{"marker":' in json.dumps(encoded)
 
 
 def decode(data: Any, classes: ClassFinder | None, extension: Extension, depth: int = 0) -> Any:

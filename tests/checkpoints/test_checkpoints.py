@@ -200,7 +200,7 @@ def nested(levels):
         (lambda path: path.write_bytes(FIXTURE.read_bytes()[:-1]), "truncated"),
         (lambda path: path.write_bytes(b""), "not a safetensors file"),
         (lambda path: path.write_bytes(b"PK\3\4" + b"\xff" * 99), "not a safetensors file"),
-        (lambda path: write(path, {"value": 1}, version="2"), "version 2, which is newer"),
+        (lambda path: write(path, {"value": 1}, version="3"), "version 3, which is newer"),
         (lambda path: write(path, "{"), "not JSON"),
         (lambda path: write(path, nested(201)), "more than 200 levels"),
         (lambda path: write(path, nested(100_000)), "nested too deeply"),
@@ -291,7 +291,7 @@ def test_a_file_with_a_changed_description_loads_or_is_refused(tmp_path_factory,
     ("tree", "words"),
     [
         ({"z": [np.ones(1, np.complex128)]}, r"at z\[0\]: safetensors has no dtype complex128"),
-        ({"s": np.array(["a"])}, "at s: safetensors has no dtype"),
+        ({"s": np.array([abs])}, "at s: safetensors has no dtype"),
         ({"d": {abs: 1}}, "at d: the key"),
     ],
 )
