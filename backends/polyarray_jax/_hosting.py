@@ -1,7 +1,21 @@
-"""How a Module or a traced function lives among the framework's own tools."""
+"""Puts traced functions among JAX's own tools, to which a Module is already a pytree."""
 
-from polyarray.backend import Hosting
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+
+from polyarray.backend import Hosting, Program
+from polyarray_jax._models import JaxModels
+from polyarray_jax._placeholders import placeholder
 
 
 class JaxHosting(Hosting):
-    pass
+    models = JaxModels()
+
+    def export(self, program: Program) -> Callable[[Path], object]:
+        platforms = sorted({"cpu", jax.export.default_export_platform()})
+        arguments = program.arguments([placeholder(spec) for spec in program.specs])
+        exported = jax.export.export(jax.jit(program.fn), platforms=platforms)(*arguments)
+        content = exported.serialize()
+        return lambda path: path.write_bytes(content)

@@ -1,7 +1,21 @@
-"""How a Module or a traced function lives among the framework's own tools."""
+"""Puts Modules and traced functions among torch's own tools."""
 
-from polyarray.backend import Hosting
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from polyarray.backend import Guest, Hosting, Program
+from polyarray_torch._adapter import Adapter
+from polyarray_torch._models import TorchModels
 
 
 class TorchHosting(Hosting):
-    pass
+    models = TorchModels()
+
+    def adapt(self, guest: Guest) -> Any:
+        return Adapter(guest)
+
+    def export(self, program: Program) -> Callable[[Path], object]:
+        from polyarray_torch._export import archive  # Imports SymPy, which is slow.
+
+        return archive(program)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import BackendError, ConversionError, located
+from polyarray._tree import Static, has_dict, introduce, paths
 from polyarray.backend import (
     Array,
     Backend,
@@ -57,7 +58,10 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
         call = _Call(flat, arguments, home)
         with unnoted():  # The function runs again at each call, outside any trace.
             outputs = caller.custom_vjp(call, arguments.arrays)
-        return (call.promised or flat.output).fill(outputs)
+        frame = call.promised or flat.output
+        if any(map(caller.is_traced, outputs)):
+            introduce(frame.node, caller)  # The caller's own transform may be given the result.
+        return frame.fill(outputs)
 
     return bridged
 
@@ -136,9 +140,24 @@ class _Call:
                 Spec(tuple([m if m == n else None for m, n in zip(a.shape, b.shape)]), a.dtype)
                 for a, b in zip(specs, self._probe(3))
             ]
+        self._refuse_new_objects()
         self.promised = self._flat.output
         self._output_dtypes = [spec.dtype for spec in specs]
         return specs
+
+    def _refuse_new_objects(self) -> None:
+        """A callback gives only arrays, so any other result must be the same at each call."""
+        first = self._flat.output
+        if not any(has_dict(type(leaf)) for leaf in first.statics):
+            return
+        self._probe(2)
+        for path, old, new in zip(paths(first.node), first.statics, self._flat.output.statics):
+            if has_dict(type(old)) and Static(old) != Static(new):
+                text = (
+                    f"a bridged function made a {type(old).__name__}, which can't leave a trace; "
+                    "return a dict of just the arrays that you need"
+                )
+                raise located(BackendError(text), ("result", *path))
 
     def _probe(self, unknown_size: int) -> list[Spec]:
         """Find the results' shapes by tracing or, if the function needs values, with zeros."""

@@ -1,0 +1,141 @@
+"""A `torch.nn.Module` that calls a Module, and whose parameters are that Module's."""
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+
+from polyarray.backend import Array, Cell, Guest
+
+hosted: ContextVar[bool] = ContextVar("polyarray_torch_hosted", default=False)
+"""Whether torch's own tools have called a Module, so that they expect history."""
+
+_TABLES = ("_parameters", "_buffers", "_modules")
+
+
+class _Table(dict[str, Array]):
+    """A branch's parameters or buffers. What torch puts here in place of one, the Module gets.
+
+    `.to()`, `load_state_dict(assign=True)` and `functional_call` all work that way.
+    """
+
+    def __init__(self, *items: Any) -> None:
+        super().__init__(*items)
+        self._cells: dict[str, Cell] = {}
+
+    def __setitem__(self, name: str, tensor: Array) -> None:
+        super().__setitem__(name, tensor)
+        if name in self._cells and tensor is not None:
+            self._cells[name].write(tensor)
+
+    def bind(self, name: str, cell: Cell) -> None:
+        super().__setitem__(name, cell.read())
+        self._cells[name] = cell
+
+
+class _Branch(torch.nn.Module):  # type: ignore[misc]
+    """One step of a path."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._empty()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "training":  # A step of a path may have this name too.
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
+    def _empty(self) -> None:
+        self.__dict__.update(_parameters=_Table(), _buffers=_Table(), _modules={})
+
+    def _descend(self, name: str) -> tuple["_Branch", str]:
+        *steps, last = name.split(".")
+        branch = self
+        for step in steps:
+            if step not in branch._modules:
+                branch._modules[step] = _Branch().train(self.training)
+            branch = branch._modules[step]
+        return branch, last
+
+
+class Adapter(_Branch):
+    """Calls `.module`. It follows that Module's attributes whenever its own are listed."""
+
+    def __init__(self, guest: Guest) -> None:
+        super().__init__()
+        self.module, self._guest = guest.module, guest
+        self._mounted: dict[str, tuple[_Table, str, Any]] = {}
+        self._models: dict[str, Any] = {}
+        self._refresh()
+        self.register_load_state_dict_post_hook(_after_loading)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        # The compiler can't set a context variable. If it gives up inside a `try`, it runs this
+        # method as it is.
+        token = None if torch.compiler.is_dynamo_compiling() else hosted.set(True)
+        try:
+            return self.module(*args, **kwargs)
+        finally:
+            if token is not None:
+                hosted.reset(token)
+
+    def _refresh(self) -> None:
+        if torch.compiler.is_compiling():
+            return
+        members, models = self._guest.members(), self._guest.models()
+        now = {x.name: (id(x.variable), id(x.cell.read())) for x in members}
+        known = {k: (id(x), id(table.get(last))) for k, (table, last, x) in self._mounted.items()}
+        if now == known and models == self._models:
+            return
+        before, self._mounted, self._models = known, {}, models
+        self._empty()
+        for name, cell, variable in members:
+            is_new = before.get(name, (None,))[0] != id(variable)
+            if variable and is_new and not isinstance(variable.value, torch.nn.Parameter):
+                variable.assign(variable.value)  # A map or a transform left a bare tensor in it.
+            branch, last = self._descend(name)
+            is_parameter = variable or isinstance(cell.read(), torch.nn.Parameter)
+            table = branch._parameters if is_parameter else branch._buffers
+            table.bind(last, cell)
+            self._mounted[name] = table, last, variable
+        for name, model in models.items():
+            branch, last = self._descend(name)
+            branch._modules[last] = model
+
+    # A parent reaches its children's tensors through these.
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        self._refresh()
+        yield from super().named_modules(*args, **kwargs)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        self._refresh()
+        return super().state_dict(*args, **kwargs)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._refresh()
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._refresh()
+        super()._apply(*args, **kwargs)
+        self._refresh()  # torch gives each name of a tied tensor a replacement of its own.
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy's tensors are those of the Module's copy."""
+        empty: dict[str, Any] = {name: {} for name in (*_TABLES, "_mounted", "_models")}
+        return {**super().__getstate__(), **empty}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._refresh()
+
+    def __repr__(self) -> str:
+        return f"as_native of {self.module!r}"
+
+
+def _after_loading(adapter: Adapter, _: Any) -> None:
+    adapter._refresh()
