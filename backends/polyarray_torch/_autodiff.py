@@ -10,6 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from polyarray.backend import Array, FlatFunction
+from polyarray_torch._adapter import hosted
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import differentiating, is_nested
 
@@ -69,7 +70,7 @@ def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[
         with _KeepsGradients():
             return call_pure(fn, inputs)
 
-    if is_nested():
+    if is_nested() or (hosted.get() and torch.is_grad_enabled()):
         return _nested_vjp(watched, arrays, wanted)
     # Plain autograd takes a third of the time that torch.func does.
     with _recording_gradients():

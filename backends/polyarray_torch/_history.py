@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from polyarray.backend import Array, Options
+from polyarray_torch._adapter import hosted
 
 _watched: set[int] = set()
 """The `id` of each leaf tensor that has had its warning, or is waiting for it."""
@@ -24,10 +25,11 @@ class History:
         self._handles: collections.deque[Any] = collections.deque(maxlen=10_000)
 
     def flows(self) -> bool:
-        return bool(self._is_kept and torch.is_grad_enabled())
+        is_kept = hosted.get() if self._is_kept is None else self._is_kept
+        return bool(is_kept and torch.is_grad_enabled())
 
     def would_warn(self) -> bool:
-        return bool(self._is_due and torch.is_grad_enabled())
+        return bool(self._is_due and torch.is_grad_enabled() and not hosted.get())
 
     def cut(self, tensors: Iterable[Array]) -> None:
         """Note the tensors that went into a call whose results have no history."""
