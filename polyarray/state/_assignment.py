@@ -24,14 +24,16 @@ def partition(tree: Any) -> tuple[list[Array], Callable[[Iterable[Array]], Any]]
     array([2.], dtype=float32)
     """
     inventory = Inventory(tree)
-    chosen = [slot for slot in inventory.slots() if slot.variable.trainable]
+    slots = inventory.slots()
+    chosen = [slot for slot in slots if slot.variable.trainable]
 
     def rebuild(arrays: Iterable[Array]) -> Any:
         given, filled = list(arrays), list(inventory.leaves)
         if len(given) != len(chosen):
             raise NestError(f"expected {len(chosen)} arrays, found {len(given)}")
-        for index, variable in inventory.holders().items():
-            filled[index] = variable.value  # A frozen one may have been assigned since.
+        for variable, index, model in slots:
+            if model is None:
+                filled[index] = variable.value  # A frozen one may have been assigned since.
         for (variable, index, model), array in zip(chosen, given):
             if model is None:
                 filled[index] = array

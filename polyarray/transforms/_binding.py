@@ -38,6 +38,7 @@ class Layout:
     def __init__(self, inventory: Inventory) -> None:
         leaves, self._node = inventory.leaves, inventory.node
         found = inventory.backend()
+        inventory.links()  # Warns of ties between two models, which a transform would undo.
         self.backend = backend = found or get_backend()
         self.is_default, self.has_models = found is None, bool(inventory.models)
         floats = set() if backend.is_host else _object_floats(leaves, self._node)

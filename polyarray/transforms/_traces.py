@@ -104,6 +104,8 @@ class Trace:
         for subject, names in read:
             if isinstance(subject, Module):
                 watch.add_attributes(subject, names)
+            elif "_settings" in names:  # `freeze` changes them in place.
+                watch.add_place(functools.partial(getattr, subject, "trainable"))
         reached = {id(x): x for _, x, _ in self._reach}.values()
         models = [*self._models, *filter(is_model, reached)]
         for model in models:

@@ -9,7 +9,7 @@ from typing import Any
 
 from polyarray._tree import Static, container_kind, has_dict, is_plain_object
 from polyarray.module import Module
-from polyarray.state import as_model
+from polyarray.state import as_model, cell_of
 
 _BY_VALUE = (int, float, complex, str, bytes, tuple)
 
@@ -32,6 +32,8 @@ class Watch:
     def add_attributes(self, module: Module, names: set[str]) -> None:
         """Watch the attributes that were read, down to the Modules and Variables in them."""
         attributes = vars(module)
+        if "__dict__" in names:
+            self.add_place(attributes.__len__)
         for name in list(attributes) if "__dict__" in names else names:
             if not name.endswith("_"):
                 self.add_place(functools.partial(attributes.get, name))
@@ -53,6 +55,8 @@ class Watch:
                 view = part.values() if isinstance(part, dict) else part
                 self._views += [] if isinstance(part, tuple) else [view]
                 queue += view
+            elif (cell := cell_of(part)) is not None:
+                self.add_place(cell.read)
             elif not has_dict(type(part)) or isinstance(part, Module):
                 continue
             elif is_in_model and is_model(part):
