@@ -4,8 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import jax
+from jax import export
 
 from polyarray.backend import Hosting, Program
+from polyarray_jax._foreign import exporting
 from polyarray_jax._models import JaxModels
 from polyarray_jax._placeholders import placeholder
 
@@ -14,8 +16,11 @@ class JaxHosting(Hosting):
     models = JaxModels()
 
     def export(self, program: Program) -> Callable[[Path], object]:
-        platforms = sorted({"cpu", jax.export.default_export_platform()})
+        platforms = sorted({"cpu", export.default_export_platform()})
         arguments = program.arguments([placeholder(spec) for spec in program.specs])
-        exported = jax.export.export(jax.jit(program.fn), platforms=platforms)(*arguments)
-        content = exported.serialize()
+        token = exporting.set(True)
+        try:
+            content = export.export(jax.jit(program.fn), platforms=platforms)(*arguments).serialize()
+        finally:
+            exporting.reset(token)
         return lambda path: path.write_bytes(content)

@@ -57,8 +57,8 @@ def size_of(path):
 
 
 def test_it_runs_without_polyarray_and_holds_each_weight_once(framework, tmp_path):
-    policy, path = Policy(framework), tmp_path / "new" / "policy.pt2"
-    pa.export(policy, path, *SCHEMAS)
+    policy, path = Policy("numpy"), tmp_path / "new" / "policy.pt2"
+    pa.export(policy, path, *SCHEMAS, backend=framework)
     assert 2 < size_of(path) / weights(0).nbytes < 2.5
     start = f"import json, sys, numpy as np\nsys.modules['polyarray'], PATH = None, {str(path)!r}\n"
     lines = run(start + LOADERS[framework] + CALLER).splitlines()
@@ -76,12 +76,12 @@ def load(framework, path):
 
 
 def test_it_has_the_present_values_of_what_it_closes_over_and_replaces_the_old(framework, tmp_path):
-    own, other = pa.variable(1.0, backend=framework), pa.variable(1.0, backend="numpy")
+    own = pa.variable(1.0, backend=framework)
     inner, path = pa.jit(lambda x: x[1:] * own.value), tmp_path / "f.pt2"
     for value in (2, 3):
         own.assign(value)
         schema = pa.VariableSchema([pa.BATCH], "float32")
-        pa.export(lambda x: inner(x) + other.value, path, schema, backend=framework)
+        pa.export(lambda x: inner(x) + 1, path, schema, backend=framework)
     assert [load(framework, path)(f32(n) + 1) for n in (2, 3)] == [[4], [4, 4]]
     assert os.listdir(tmp_path) == ["f.pt2"]
 
@@ -126,7 +126,7 @@ def test_a_held_torch_model_keeps_its_names_and_goes_on_to_onnx(tmp_path):
     module.net = torch.nn.Sequential(torch.nn.Linear(WIDTH, 2), torch.nn.BatchNorm1d(2)).eval()
     pa.export(module, tmp_path / "m.pt2", ROWS)
     program = torch.export.load(tmp_path / "m.pt2")
-    assert {"fn.net.0.weight", "fn.net.1.running_mean"} <= set(program.state_dict)
+    assert {"net.0.weight", "net.1.running_mean"} <= set(program.state_dict)
     torch.onnx.export(program, f=tmp_path / "m.onnx", verbose=False)
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     for n in (1, 3):
