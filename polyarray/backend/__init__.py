@@ -12,6 +12,7 @@ from polyarray.backend._default import (
     set_backend as set_backend,
     use_backend as use_backend,
 )
+from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._devices import (
     device_of as device_of,
     place_of as place_of,
@@ -54,6 +55,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._loops import Loops
 from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
     adopt as adopt,
@@ -91,6 +93,7 @@ __all__ = [
     "Backend",
     "Cell",
     "DType",
+    "Derivatives",
     "Extra",
     "FlatFunction",
     "Flatten",
@@ -99,6 +102,7 @@ __all__ = [
     "HostArray",
     "Hosting",
     "Keyed",
+    "Loops",
     "Member",
     "ModelState",
     "Models",

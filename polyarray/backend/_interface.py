@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._hosting import Hosting
+from polyarray.backend._loops import Loops
 
 Array = Any
 DType = np.dtype[Any]
@@ -122,6 +124,10 @@ class Backend(ABC):
     """Whether an array's memory can be written through the framework."""
     hosting: Hosting | None = None
     """How a Module or a traced function lives among the framework's own tools."""
+    loops: Loops = Loops()
+    """The framework's own `scan`, `cond` and `while_loop`."""
+    derivatives: Derivatives = Derivatives()
+    """The framework's `stop_gradient`, and a quicker way to the gradient of a scalar."""
     alignment: int = 1
     """The alignment in bytes, 64 at most, of memory that `from_host` can share."""
     strided: bool = False
