@@ -20,7 +20,8 @@ class JaxHosting(Hosting):
         arguments = program.arguments([placeholder(spec) for spec in program.specs])
         token = exporting.set(True)
         try:
-            content = export.export(jax.jit(program.fn), platforms=platforms)(*arguments).serialize()
+            exported = export.export(jax.jit(program.fn), platforms=platforms)(*arguments)
         finally:
             exporting.reset(token)
+        content = exported.serialize()
         return lambda path: path.write_bytes(content)

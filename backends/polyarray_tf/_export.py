@@ -27,7 +27,9 @@ def saved_model(program: Program) -> Callable[[Path], object]:
         return {".".join(map(str, path)) or "result": x for path, x in results if x is not None}
 
     signature = tf.function(serve, autograph=False).get_concrete_function(*specs)
-    return lambda path: tf.saved_model.save(root, str(path), signatures=signature)
+    # Saving a custom gradient would run it, and that of `while_loop` is an error.
+    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    return lambda path: tf.saved_model.save(root, str(path), signature, options)
 
 
 def _refuse_python(graph: Any) -> None:

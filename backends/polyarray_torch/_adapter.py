@@ -65,18 +65,23 @@ class Adapter(_Branch):
 
     def __init__(self, guest: Guest) -> None:
         super().__init__()
-        self.module, self._guest = guest.module, guest
+        self._guest = guest
         self._mounted: dict[str, tuple[_Table, str, Any]] = {}
         self._models: dict[str, Any] = {}
         self._refresh()
         self.register_load_state_dict_post_hook(_after_loading)
+
+    @property
+    def module(self) -> Any:
+        # As an attribute, it would be a pytree, which `torch.export` replaces with a copy.
+        return self._guest.module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         # The compiler can't set a context variable. If it gives up inside a `try`, it runs this
         # method as it is.
         token = None if torch.compiler.is_dynamo_compiling() else hosted.set(True)
         try:
-            return self.module(*args, **kwargs)
+            return self._guest.module(*args, **kwargs)
         finally:
             if token is not None:
                 hosted.reset(token)

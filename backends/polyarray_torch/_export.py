@@ -1,45 +1,74 @@
 """Writes a function as a `torch.export` archive."""
 
+import contextlib
+import functools
+import operator
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch.export.graph_signature import InputKind
 from torch.fx.experimental import _config
+from torch.overrides import TorchFunctionMode
 
-from polyarray import BackendError
-from polyarray.backend import Program
+from polyarray import BackendError, nest
+from polyarray.backend import Array, Program
+from polyarray_torch._bodies import Body
 from polyarray_torch._dtypes import FROM_NUMPY
-from polyarray_torch._graphs import RECORDING
+from polyarray_torch._graphs import RECORDING, Graph
+from polyarray_torch._portable import Portable
 
 _EXAMPLE_SIZE = 5
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    """Has the tensors that a function closes over as its own, so that torch keeps their names."""
+
+    def __init__(self, fn: Callable[..., Any], tensors: dict[str, Array]) -> None:
         super().__init__()
-        self._fn = fn
+        self.__dict__.update(_fn=fn, _names={id(x): name for name, x in tensors.items()})
+        for name, tensor in tensors.items():
+            *steps, last = name.split(".")
+            holder: Any = self
+            for step in steps:
+                holder = holder._modules.setdefault(step, torch.nn.Module())
+            is_parameter = isinstance(tensor, torch.nn.Parameter)
+            table = holder._parameters if is_parameter else holder._buffers
+            table[last] = tensor if is_parameter else tensor.detach()
 
     def forward(self, *args: Any) -> Any:
-        return self._fn(*args)
+        own = {key: operator.attrgetter(name)(self) for key, name in self._names.items()}
+        with Portable(own) as mode:
+            return nest.map(mode.weight, self._fn(*args))
+
+
+class _Survey(TorchFunctionMode):  # type: ignore[misc]
+    """Notes whether a function uses torch.func, as `pa.grad` and `pa.vmap` do."""
+
+    is_transformed = False
+
+    def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.is_transformed |= torch._C._functorch.peek_interpreter_stack() is not None
+        return fn(*args, **(kwargs or {}))
 
 
 def archive(program: Program) -> Callable[[Path], object]:
-    tensors = {name: x for name, x in program.weights.items() if isinstance(x, torch.Tensor)}
-    examples, sizes = _examples(program, next((x.device for x in tensors.values()), "cpu"))
-    # Without that setting, torch takes an open size not to be 1.
-    with RECORDING, _config.patch(backed_size_oblivious=True), torch.no_grad():
-        try:
-            exported = torch.export.export(
-                _Function(program.fn),
-                program.arguments(examples),
-                dynamic_shapes={"args": program.arguments(sizes)} if examples else None,
-            )
-        except torch._dynamo.exc.UserError as error:
-            raise BackendError(f"torch can't export this for every size: {error}") from error
-    _refuse_own_operators(exported)
-    _name_weights(exported, tensors)
+    known = {name: x for name, x in program.weights.items() if isinstance(x, torch.Tensor)}
+    device = next((x.device for x in known.values()), "cpu")
+    examples = [
+        torch.zeros(
+            [size if isinstance(size, int) else _EXAMPLE_SIZE for size in spec.shape],
+            dtype=FROM_NUMPY[spec.dtype],
+            device=device,
+        )
+        for spec in program.specs
+    ]
+    with RECORDING, torch.no_grad():
+        exported = _export(_as_module(program, examples, known), program, examples)
+    for module in exported.graph_module.modules():
+        for node in module.graph.nodes:
+            if getattr(node.target, "namespace", "").startswith("polyarray"):
+                raise BackendError(f"torch can't run {node.target} without polyarray")
 
     def write(path: Path) -> None:
         with path.open("wb") as stream:  # Given a name, torch insists on its own suffix.
@@ -48,53 +77,84 @@ def archive(program: Program) -> Callable[[Path], object]:
     return write
 
 
-def _examples(program: Program, device: Any) -> tuple[list[Any], list[Any]]:
-    """Give an example of each argument, and the dimension that stands for each open size."""
+def _export(module: Any, program: Program, examples: list[Array]) -> Any:
+    """torch reasons about a size of 1 in two ways. An LSTM needs the first, `x[1:]` the second."""
+    for is_oblivious in (False, True):
+        sizes = program.arguments(_open_sizes(program, int(is_oblivious)))
+        try:
+            with _config.patch(backed_size_oblivious=is_oblivious):
+                return torch.export.export(
+                    module, program.arguments(examples), dynamic_shapes=(sizes,) if sizes else None
+                )
+        except torch._dynamo.exc.UserError as error:
+            failure = error
+    raise BackendError(
+        "the exported function doesn't work for every size; give the schema a number in place of "
+        f"the name that torch complains of: {str(failure).partition('Suggested')[0]}"
+    ) from failure
+
+
+def _open_sizes(program: Program, least: int) -> list[dict[int, Any]]:
+    """Give for each array the dimension that stands for each of its open sizes."""
     dimensions: dict[Any, Any] = {}
-    examples, sizes = [], []
-    for index, spec in enumerate(program.specs):
-        own = {}
-        for axis, size in enumerate(spec.shape):
-            if not isinstance(size, int):
-                is_usable = size is not None and size.isascii()
-                name = f"{size}_size" if is_usable else f"size_{len(dimensions)}"
-                key = (index, axis) if size is None else size
-                own[axis] = dimensions.setdefault(key, torch.export.Dim(name, min=1))
-        shape = [size if isinstance(size, int) else _EXAMPLE_SIZE for size in spec.shape]
-        examples.append(torch.zeros(shape, dtype=FROM_NUMPY[spec.dtype], device=device))
-        sizes.append(own)
-    return examples, sizes
+
+    def dimension(key: Any) -> Any:
+        name = f"{key}_size" if isinstance(key, str) and key.isascii() else f"n{len(dimensions)}"
+        return dimensions.setdefault(key, torch.export.Dim(name, min=least))
+
+    return [
+        {axis: dimension(n or (index, axis)) for axis, n in enumerate(shape) if type(n) is not int}
+        for index, (shape, *_) in enumerate(program.specs)
+    ]
 
 
-def _name_weights(exported: Any, tensors: dict[str, Any]) -> None:
-    """Put what the function closed over into the state dict, by its path in the Module."""
-    names = {_memory(x): name for name, x in reversed(tensors.items()) if _is_usable(name)}
-    for spec in exported.graph_signature.input_specs:
-        is_constant = spec.kind == InputKind.CONSTANT_TENSOR
-        name = is_constant and names.pop(_memory(exported.constants[spec.target]), None)
-        if name:
-            value, spec.target = exported.constants.pop(spec.target).detach(), name
-            if isinstance(tensors[name], torch.nn.Parameter):
-                spec.kind = InputKind.PARAMETER
-                value = torch.nn.Parameter(value, tensors[name].requires_grad)
-            else:
-                spec.kind, spec.persistent = InputKind.BUFFER, True
-            exported.state_dict[name] = value
+def _as_module(program: Program, examples: list[Array], known: dict[str, Array]) -> Any:
+    """Find the tensors that the function uses, and name each by its path where torch allows."""
+    survey = _Survey()
+
+    def flat(arrays: list[Array]) -> list[Array]:
+        with survey:
+            return _arrays(program.fn(*program.arguments(arrays)))
+
+    def record() -> dict[int, Array]:
+        constants = map(torch.func.debug_unwrap, Graph(flat, examples, "fake").constants)
+        return {id(x): x for x in constants}
+
+    names = {id(x): name for name, x in reversed(known.items()) if _is_usable(name)}
+    found = record()
+    if found.keys() - names.keys():  # Some may be made anew at each call.
+        found = {key: x for key, x in record().items() if key in found}
+    tensors = {names.get(key, f"tensor_{i}_"): x for i, (key, x) in enumerate(found.items())}
+    fn = functools.partial(_replayed, program.fn) if survey.is_transformed else program.fn
+    return _Function(fn, tensors)
 
 
-def _memory(tensor: Any) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+def _replayed(fn: Callable[..., Any], *args: Any) -> Any:
+    """torch.export can't see through torch.func, but it can replay a recording of that."""
+    results = []
+
+    def flat(arrays: list[Array]) -> list[Array]:
+        results.append(fn(*_filled(args, arrays)))
+        return _arrays(results[0])
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(torch._C._len_torch_function_stack()):  # Or the export would see it too.
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        body = Body(flat, _arrays(args))
+    return _filled(results[0], body.graph.function(*_arrays(args), *body.captured))
+
+
+def _arrays(tree: Any) -> list[Array]:
+    return [leaf for leaf in nest.leaves(tree) if leaf is not None]
+
+
+def _filled(tree: Any, arrays: list[Array]) -> Any:
+    rest = iter(arrays)
+    return nest.map(lambda leaf: None if leaf is None else next(rest), tree)
 
 
 def _is_usable(name: str) -> bool:
     """The loaded program is an `nn.Module` that has an attribute for each step."""
-    taken = {*dir(torch.fx.GraphModule), "training", "meta"}
+    taken = {*dir(torch.fx.GraphModule), "training", "meta", "_fn", "_names"}
     steps = name.split(".")
     return all(step and f"_{step}".isidentifier() and step not in taken for step in steps)
-
-
-def _refuse_own_operators(exported: Any) -> None:
-    for module in exported.graph_module.modules():
-        for node in module.graph.nodes:
-            if getattr(node.target, "namespace", "").startswith("polyarray"):
-                raise BackendError(f"torch can't run {node.target} without polyarray")

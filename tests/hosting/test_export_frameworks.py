@@ -72,6 +72,7 @@ def test_it_runs_without_polyarray_and_holds_each_weight_once(framework, tmp_pat
 def load(framework, path):
     names = {"np": np, "PATH": str(path)}
     exec(LOADERS[framework], names)
+    assert framework != "torch" or "polyarray.loop" not in names["f"].print_readable(False)
     return lambda *args: plain(names["f"](*[names["array"](x) for x in args]))
 
 
@@ -84,6 +85,26 @@ def test_it_has_the_present_values_of_what_it_closes_over_and_replaces_the_old(f
         pa.export(lambda x: inner(x) + 1, path, schema, backend=framework)
     assert [load(framework, path)(f32(n) + 1) for n in (2, 3)] == [[4], [4, 4]]
     assert os.listdir(tmp_path) == ["f.pt2"]
+
+
+def test_loops_and_gradients_are_written_with_the_frameworks_own_operations(framework, tmp_path):
+    w = pa.variable(0.5, backend=framework)
+
+    def step(total, x):
+        total = pa.cond(x > 0, lambda: total * w.value + x, lambda: total)
+        return total, total
+
+    def fn(xs):
+        totals = pa.scan(step, 0.0, xs, reverse=True)[1]
+        doubled = pa.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] * 2), (0, totals))
+        return doubled[1], pa.grad(lambda xs: pa.scan(step, 0.0, xs)[0])(xs)
+
+    pa.export(
+        fn, tmp_path / "f.pt2", pa.VariableSchema([pa.TIMESTEPS], "float32"), backend=framework
+    )
+    loaded = load(framework, tmp_path / "f.pt2")
+    assert loaded(np.float32([1, -1, 2])) == ([8, 8, 8], [0.5, 0, 1])
+    assert loaded(np.float32([3])) == ([12], [1])
 
 
 def test_a_failure_leaves_what_was_there(framework, tmp_path):

@@ -1,6 +1,7 @@
 """Equinox and Flax NNX models in a Module's attributes, and freezing any framework's."""
 
 import copy
+import doctest
 import pickle
 
 import equinox as eqx
@@ -176,3 +177,13 @@ def test_a_compiled_torch_model_has_the_names_of_the_plain_one():
     source, target = torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)
     pa.assign(Holder(net=torch.compile(target)), Holder(net=source))
     assert target.bias == source.bias
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in vars(pa.Module) if x[0] != "_" and callable(getattr(pa.Module, x))]
+)
+def test_every_method_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    [example] = doctest.DocTestFinder().find(getattr(pa.Module, name), name, globs={"pa": pa})
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted > failed == 0
