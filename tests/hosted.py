@@ -159,6 +159,8 @@ def training_resumes_exactly(keras):
             keras.layers.Dense(2),
             keras.layers.Dropout(0.5, seed=1),
         ]
+        if keras.backend.backend() == "torch":
+            layers.append(keras.layers.TorchModuleWrapper(sys.modules["torch"].nn.BatchNorm1d(2)))
         model = keras.Sequential([keras.Input((2,)), *layers])
         model.compile(keras.optimizers.Adam(0.1), "mse")
         return Holder(model=model)
@@ -172,7 +174,8 @@ def training_resumes_exactly(keras):
         second = Holder.load(f"{folder}/m", like=second)
     for each in (first, second):
         each.model.train_on_batch(X, Y)
-    assert first.get_param_values().tolist() == second.get_param_values().tolist()
+    ours, theirs = [pa.convert(x.get_global_vars(), "numpy") for x in (first, second)]
+    np.testing.assert_equal(pa.nest.leaves(ours), pa.nest.leaves(theirs))
 
 
 KERAS_CHECKS = [

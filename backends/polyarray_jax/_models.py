@@ -4,6 +4,7 @@ import sys
 from typing import Any, Literal
 
 import jax
+from jax import random
 
 from polyarray.backend import Array, Cell
 from polyarray_jax._sharing import Repeat, nnx_class
@@ -18,21 +19,45 @@ from polyarray_keras import (
 
 
 def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
-    return layer_weights(model) if is_keras(model, "Layer") and keras_backend() == "jax" else None
+    if is_keras(model, "Layer") and keras_backend() == "jax":
+        return layer_weights(model)
+    # A nest opens an NNX model by itself, unless that was made with `pytree=False`.
+    if not isinstance(model, nnx_class("Module")):
+        return None
+    return [
+        (".".join(map(str, path)), _nnx_cell(part), isinstance(part, nnx_class("Param")))
+        for path, part in sys.modules["flax.nnx"].iter_graph(model)
+        if isinstance(part, nnx_class("Variable")) and isinstance(part.get_raw_value(), jax.Array)
+    ]
+
+
+def _nnx_cell(variable: Any) -> Cell:
+    """A typed key shows as its data, since only that can be copied and saved as an array."""
+    if not _is_key(key := variable.get_raw_value()):
+        return Cell(variable, variable.get_raw_value, variable.set_raw_value)
+    return Cell(
+        variable,
+        lambda: random.key_data(variable.get_raw_value()),
+        lambda data: variable.set_raw_value(random.wrap_key_data(data, impl=random.key_impl(key))),
+    )
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 class JaxModels(KerasModels):
     framework = "jax"
 
     def set_trainable(self, variables: list[Any], trainable: bool, model: object = None) -> None:
+        if not is_keras(model, "Layer"):
+            return super().set_trainable(variables, trainable, model)
         set_trainable(model, [cell.holder for cell in variables], trainable)
 
     def role_of(self, cls: type) -> Literal["trainable", "frozen", "tie"] | None:
         if cls is Repeat:
             return "tie"
         if issubclass(cls, nnx_class("Variable")):
-            if issubclass(cls, nnx_class("RngState")):  # A copy of the weights keeps its stream.
-                return None
             return "trainable" if issubclass(cls, nnx_class("Param")) else "frozen"
         if (equinox := sys.modules.get("equinox")) is None:
             return None
@@ -45,16 +70,13 @@ class JaxModels(KerasModels):
             return cell_of(container)
         if not isinstance(container, nnx_class("Variable")):
             return None
-        variable: Any = container
-        return Cell(variable, variable.get_raw_value, variable.set_raw_value)
+        return Cell(container, container.get_raw_value, container.set_raw_value)
 
     def pack(self, array: Array) -> tuple[Array, str] | None:
-        if not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
-            return None
-        return jax.random.key_data(array), str(jax.random.key_impl(array))
+        return (random.key_data(array), str(random.key_impl(array))) if _is_key(array) else None
 
     def unpack(self, array: Any, label: str) -> Array:
         try:
-            return jax.random.wrap_key_data(jax.numpy.asarray(array), impl=label)
+            return random.wrap_key_data(jax.numpy.asarray(array), impl=label)
         except TypeError as error:
             raise ValueError(str(error)) from error

@@ -1,6 +1,7 @@
 """Finds the state of Keras's layers and optimizers, on whichever framework Keras runs."""
 
 import functools
+import re
 import sys
 from typing import Any
 
@@ -25,9 +26,14 @@ def layer_weights(layer: Any) -> list[tuple[str, Cell, bool]]:
     """Name weights by position, since Keras numbers its own names per process."""
     trainable = {id(weight) for weight in layer.trainable_weights}
     return [
-        (f"{index}.{weight.name}", cell_of(weight), id(weight) in trainable)
+        (_unnumbered(f"{index}.{weight.name}"), cell_of(weight), id(weight) in trainable)
         for index, weight in enumerate(layer.weights)
     ]
+
+
+def _unnumbered(name: str) -> str:
+    """A weight that was given no name gets one such as `variable_7`."""
+    return re.sub(r"(?<=\d\.variable)_\d+$", "", name)
 
 
 def set_trainable(layer: Any, weights: list[Any], trainable: bool) -> list[Any]:
@@ -55,6 +61,9 @@ class KerasModels(Models):
         if not (is_layer or is_keras(value, "Optimizer")) or keras_backend() != self.framework:
             return None
         return _layer_state(value) if is_layer else ModelState(extras={"state": _moments(value)})
+
+    def plain_name(self, name: str) -> str:
+        return _unnumbered(name)
 
 
 def _layer_state(layer: Any) -> ModelState:

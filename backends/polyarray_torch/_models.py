@@ -20,7 +20,8 @@ def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
     found += [(name, x, False) for name, x in module.named_buffers()]
     if is_keras(model, "Layer"):
         names = {id(cell.read()): name for name, cell, _ in layer_weights(model)}
-        return [(names[id(x)], x, trainable) for _, x, trainable in found if id(x) in names]
+        seeds = {id(variable.value) for variable in module.variables} - names.keys()
+        found = [(names.get(id(x), name), x, on) for name, x, on in found if id(x) not in seeds]
     return [(_COMPILED.sub("", name), x, trainable) for name, x, trainable in found]
 
 
@@ -31,7 +32,11 @@ class TorchModels(KerasModels):
         state = super().state_of(value)
         if isinstance(value, torch.nn.Module):
             live = _live(value)
-            return _module_state(value, live) if state is None else state._replace(unsaved=live)
+            if state is None:
+                return _module_state(value, live)
+            # Keras doesn't count the buffers of the torch models that a layer wraps.
+            buffers = {k: x for k, x in live.items() if not isinstance(x, torch.nn.Parameter)}
+            return state._replace(variables={**state.variables, **buffers}, unsaved=live)
         if isinstance(value, torch.optim.Optimizer):
             return ModelState(extras={"state": _moments(value)})
         if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
@@ -39,7 +44,7 @@ class TorchModels(KerasModels):
         return state
 
     def plain_name(self, name: str) -> str:
-        return _COMPILED.sub("", name)
+        return super().plain_name(_COMPILED.sub("", name))
 
     def set_trainable(self, variables: list[Any], trainable: bool, model: Any = None) -> None:
         if is_keras(model, "Layer"):
@@ -65,17 +70,12 @@ def _module_state(model: Any, live: dict[str, Array]) -> ModelState:
     """An entry that isn't one of the model's own tensors has to go through its loading code."""
     known, variables, extras = set(map(id, live.values())), {}, {}
     for key, value in model.state_dict(keep_vars=True).items():
-        if id(value) in known:
-            variables[_COMPILED.sub("", key)] = value
+        name = _COMPILED.sub("", key)
+        if id(value) in known or name in live:  # A hook may rename a tensor, or give a copy.
+            variables[name] = value if id(value) in known else live[name]
         else:
-            extras[_COMPILED.sub("", key)] = Extra(value, functools.partial(_load, model, key))
-    # A hook may give a copy of a tensor under the tensor's own name.
-    variables |= {name: live[name] for name in extras if name in live}
-    return ModelState(variables, unsaved=live, extras=_without(extras, variables))
-
-
-def _without(entries: dict[str, Any], names: Any) -> dict[str, Any]:
-    return {name: entry for name, entry in entries.items() if name not in names}
+            extras[name] = Extra(value, functools.partial(_load, model, key))
+    return ModelState(variables, unsaved=live, extras=extras)
 
 
 def _load(model: Any, key: str, value: Any, _: list[Any]) -> None:

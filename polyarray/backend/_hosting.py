@@ -1,5 +1,6 @@
 """How a Module or a traced function lives among the framework's own tools."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -49,14 +50,14 @@ class Program(NamedTuple):
     """If `fn` stands for a Module or a method of one, that Module's arrays by dotted path."""
 
 
-class Keyed:
+class Keyed(ABC):
     """The data that a Module's flatten function gives, which knows where its children are."""
 
     __slots__ = ()
 
+    @abstractmethod
     def ways(self) -> list[str]:
         """Write the way from the Module to each child in Python, as in `layers[0].w`."""
-        raise NotImplementedError
 
 
 class Hosting:

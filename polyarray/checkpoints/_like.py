@@ -49,7 +49,7 @@ class Loader:
                 )
                 raise located(CheckpointError(text), model.path)
         found = [x.backend for x in self._places if x.backend is not None]
-        self._main = self._chosen or min(found, key=lambda x: x.is_host, default=get_backend())
+        self._main = self._chosen or min(found or [get_backend()], key=lambda x: x.is_host)
         """Where an array goes if `like` has only a number or a schema in its place."""
         resolve_device(device, self._main)
         self._notes: list[Problem] = []
@@ -76,10 +76,9 @@ class Loader:
         for place, entry in in_place:
             self._check_in_place(place, entry)
         leaves, holders = list(self._inventory.leaves), self._inventory.holders()
-        written = {id(x.old) for x in self._places if x.native is not None}
+        written = {id(x.old) for x in self._places if x.native is not None and x.leaf is not None}
         for place in self._places:
-            is_written = id(place.old) in written and _is_variable(place)
-            if place.leaf is not None and not is_written:
+            if place.leaf is not None and id(place.old) not in written:
                 leaves[place.leaf] = self._leaf(place, holders.get(place.leaf))
         result = self._inventory.rebuild(leaves)
         warn(file, self._source.changes, self._notes)

@@ -42,9 +42,7 @@ def places_of(inventory: Inventory, held: list[Held]) -> list[Place]:
     by_path = dict(zip(paths, found))
     for path, first in ties(inventory.node).items():
         by_path[first].paths.append(path)
-    natives = {
-        id(x.old): x for x in found if x.backend and isinstance(x.old, x.backend.variable_types)
-    }
+    natives = {id(x.old): x for x in found if x.backend and x.backend.variable_types}
     for path, _, backend, state in held:
         for name, native in {**state.unsaved, **state.variables}.items():
             if (key := identity(native)) not in natives:

@@ -97,11 +97,20 @@ class _Writer:
         description = self.nest(inventory.leaves, inventory.node, ())
         # These come last, since they name the tensors of the variables that they train.
         for entry, name, extra, path in self._extras:
-            trains = [self._names.get(identity(x)) for x in extra.trains]
-            tree = self.nest(*engine().flatten(extra.value, None), path)
-            entry.setdefault("extras", {})[name] = {"tree": tree, "trains": trains}
-            self.version = 2
+            self._add_extra(entry, name, extra, path)
         return description
+
+    def _add_extra(self, entry: dict[str, Any], name: str, extra: Extra, path: Path) -> None:
+        count = len(self.tensors)
+        try:
+            tree = self.nest(*engine().flatten(extra.value, None), path)
+        except (CheckpointError, NestError) as error:  # The weights are still worth saving.
+            self.left_out.append(f"{format_path(path)} ({error})")
+            self.tensors = dict(list(self.tensors.items())[:count])
+            return
+        trains = [self._names.get(identity(x)) for x in extra.trains]
+        entry.setdefault("extras", {})[name] = {"tree": tree, "trains": trains}
+        self.version = 2
 
     def nest(self, leaves: list[Any], node: Node, path: Path) -> dict[str, Any]:
         self._leaves = iter(leaves)

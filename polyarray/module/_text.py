@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import textwrap
+import types
 from typing import Any
 
 from polyarray._tree import FROZEN
@@ -39,6 +40,8 @@ class _Writer:
         cls = type(value)
         if id(value) in self._open:
             return "..."
+        if cls is types.MethodType and id(value.__self__) in self._open:
+            return f"<its method {getattr(value, '__name__', '')}>"
         if cls.__repr__ is self._default:
             return self.module(value)
         if cls in _BRACKETS:

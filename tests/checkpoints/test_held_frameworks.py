@@ -147,6 +147,22 @@ def test_a_state_dict_loads_whichever_side_is_compiled(path, wrap):
     assert target.bias == source.bias
 
 
+def test_extra_state_that_no_file_can_hold_warns(path):
+    with pytest.warns(UserWarning, match=r"will lack _extra_state \(.*complex128"):
+        pa.save(path, Stateful([torch.ones(1), np.ones(1, complex)]))
+    assert sorted(safetensors.torch.load_file(path)) == ["bias", "weight"]
+
+
+def test_a_buffer_that_is_also_a_leaf_stays_shared(path):
+    like = Holder(norm=torch.nn.BatchNorm1d(1))
+    like.mean = like.norm.running_mean.add_(1)
+    like.save(path)
+    like.mean.zero_()
+    loaded = Holder.load(path, like=like)
+    assert loaded.mean is loaded.norm.running_mean
+    assert loaded.mean == 1
+
+
 def test_rounding_warns_and_overflow_changes_nothing(path):
     like = torch.nn.Linear(1, 1).half()
     pa.save(path, {"weight": np.float32([[1.0001]]), "bias": np.float32([0])})

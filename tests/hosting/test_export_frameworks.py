@@ -33,6 +33,10 @@ for n in (1, 2, 7):
     action, rest = f(given, array(np.ones((3, n), "i4")))
     print(json.dumps([action["mean"][:, 0], action["value"], *rest], default=list_of))
 """
+LOOP_CALLER = """
+for xs in ([1, -1, 2], [3]):
+    print(json.dumps(f(array(np.float32(xs))), default=list_of))
+"""
 
 
 def weights(seed):
@@ -52,16 +56,34 @@ class Policy(pa.Module):
         return Action(x * step[7][0][:, None], xp.sum(xp.astype(counts, xp.float32))), [None, 3]
 
 
+class Looping(pa.Module):
+    def __init__(self):
+        self.w = pa.variable(0.5)
+
+    def step(self, total, x):
+        total = pa.cond(x > 0, lambda: total * self.w.value + x, lambda: total)
+        return total, total
+
+    def run(self, xs):
+        totals = pa.scan(self.step, 0.0, xs, reverse=True)[1]
+        doubled = pa.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] * 2), (0, totals))
+        return doubled[1], pa.grad(lambda xs: pa.scan(self.step, 0.0, xs)[0])(xs)
+
+
 def size_of(path):
     return sum(x.stat().st_size for x in [path, *path.rglob("*")] if x.is_file())
 
 
-def test_it_runs_without_polyarray_and_holds_each_weight_once(framework, tmp_path):
+def test_it_runs_without_polyarray_loops_too_and_holds_each_weight_once(framework, tmp_path):
     policy, path = Policy("numpy"), tmp_path / "new" / "policy.pt2"
     pa.export(policy, path, *SCHEMAS, backend=framework)
     assert 2 < size_of(path) / weights(0).nbytes < 2.5
     start = f"import json, sys, numpy as np\nsys.modules['polyarray'], PATH = None, {str(path)!r}\n"
-    lines = run(start + LOADERS[framework] + CALLER).splitlines()
+    steps = pa.VariableSchema([pa.TIMESTEPS], "float32")
+    pa.export(Looping().run, f"{path}.loops.pt2", steps, backend=framework)
+    second = f"PATH += '.loops.pt2'\n{LOADERS[framework]}{LOOP_CALLER}"
+    *lines, long, short = run(start + LOADERS[framework] + CALLER + second).splitlines()
+    assert (json.loads(long), json.loads(short)) == ([[8, 8, 8], [0.5, 0, 1]], [[12], [1]])
     for n, (mean, *rest) in zip((1, 2, 7), map(json.loads, lines), strict=True):
         step = {"obs": f32(n, WIDTH) + 1, 7: [np.arange(n, dtype="f4")]}
         expected, _ = Policy("numpy")(step, np.ones((3, n), "i4"))
@@ -72,7 +94,6 @@ def test_it_runs_without_polyarray_and_holds_each_weight_once(framework, tmp_pat
 def load(framework, path):
     names = {"np": np, "PATH": str(path)}
     exec(LOADERS[framework], names)
-    assert framework != "torch" or "polyarray.loop" not in names["f"].print_readable(False)
     return lambda *args: plain(names["f"](*[names["array"](x) for x in args]))
 
 
@@ -85,26 +106,6 @@ def test_it_has_the_present_values_of_what_it_closes_over_and_replaces_the_old(f
         pa.export(lambda x: inner(x) + 1, path, schema, backend=framework)
     assert [load(framework, path)(f32(n) + 1) for n in (2, 3)] == [[4], [4, 4]]
     assert os.listdir(tmp_path) == ["f.pt2"]
-
-
-def test_loops_and_gradients_are_written_with_the_frameworks_own_operations(framework, tmp_path):
-    w = pa.variable(0.5, backend=framework)
-
-    def step(total, x):
-        total = pa.cond(x > 0, lambda: total * w.value + x, lambda: total)
-        return total, total
-
-    def fn(xs):
-        totals = pa.scan(step, 0.0, xs, reverse=True)[1]
-        doubled = pa.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, c[1] * 2), (0, totals))
-        return doubled[1], pa.grad(lambda xs: pa.scan(step, 0.0, xs)[0])(xs)
-
-    pa.export(
-        fn, tmp_path / "f.pt2", pa.VariableSchema([pa.TIMESTEPS], "float32"), backend=framework
-    )
-    loaded = load(framework, tmp_path / "f.pt2")
-    assert loaded(np.float32([1, -1, 2])) == ([8, 8, 8], [0.5, 0, 1])
-    assert loaded(np.float32([3])) == ([12], [1])
 
 
 def test_a_failure_leaves_what_was_there(framework, tmp_path):
@@ -126,6 +127,11 @@ def test_misuse_is_named(tmp_path):
         pa.export(abs, tmp_path / "f", ROWS)
     with pytest.raises(pa.CheckpointError, match="second argument is a file's path"):
         pa.export(abs, ROWS)
+
+
+def test_torch_refuses_a_function_that_depends_on_the_size(tmp_path):
+    with pytest.raises(pa.BackendError, match="doesn't work for every size"):
+        pa.export(lambda x: x / len(x), tmp_path / "f", ROWS, backend="torch")
 
 
 def test_a_saved_model_has_a_signature_for_serving(tmp_path):

@@ -93,6 +93,14 @@ def test_functional_call_lends_it_other_weights():
     assert native.get_parameter("layers.0.w") is net.layers[0].w.value
 
 
+def test_torchs_own_export_leaves_it_whole():
+    net = Net("torch")
+    native = pa.as_native(net)
+    torch.testing.assert_close(torch.export.export(native, (TX,)).module()(TX), net(TX))
+    assert native.module is net
+    assert type(net.scale.value) is torch.nn.Parameter
+
+
 class Transforming(pa.Module):
     def __init__(self, transform):
         self.w, self.transform = pa.variable(3.0, backend="torch"), transform

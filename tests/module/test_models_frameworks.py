@@ -126,6 +126,20 @@ def test_a_tie_between_two_nnx_models_warns():
         pa.jit(pa.grad(loss))(module)
 
 
+def test_an_nnx_model_that_is_no_pytree_counts_and_has_no_gradient(tmp_path):
+    class Opaque(nnx.Module, pytree=False):
+        def __init__(self, seed):
+            self.inner, self.rngs = nnx_layer(seed), nnx.Rngs(seed)
+
+    module, other = Holder(net=Opaque(0)), Holder(net=Opaque(1))
+    module.set_param_values(np.ones(4))
+    module.save(tmp_path / "m")
+    Holder.load(tmp_path / "m", like=other)
+    assert (other.net.inner(X), other.net.rngs()) == (7, module.net.rngs())
+    with pytest.raises(pa.BackendError, match="can't reach"):
+        pa.grad(lambda m, x: m.net.inner(x).sum())(module, X)
+
+
 def test_a_model_outside_a_module_stays_a_plain_tree(make):
     assert pa.partition({"net": make()})[0] == []
 

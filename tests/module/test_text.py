@@ -40,4 +40,4 @@ def test_any_module_can_be_shown():
     module = Holder(w=pa.variable(1.0))
     assert "Variable('text')" in repr(pa.nest.map(lambda _: "text", module))
     module.parents, module.method = [module], module.reset
-    assert "parents=[...]" in repr(module)
+    assert "method=<its method reset>,\n  parents=[...]" in repr(module)
