@@ -19,6 +19,7 @@ from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray
 from polyarray_jax import _models
 from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._foreign import call_foreign, exporting
+from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._hosting import JaxHosting
 from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
@@ -28,6 +29,7 @@ from polyarray_jax._placeholders import placeholder
 class JaxBackend(Backend):
     name = "jax"
     hosting = JaxHosting()
+    generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
     mutable = False

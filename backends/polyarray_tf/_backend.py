@@ -13,6 +13,7 @@ import tensorflow as tf
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
@@ -35,6 +36,7 @@ _TO_NUMPY = {native: dtype for dtype, native in _FROM_NUMPY.items()} | {tf.strin
 class TensorFlowBackend(Backend):
     name = "tensorflow"
     hosting = TensorFlowHosting()
+    generator = TensorFlowGenerator()
     xp = xp
     nest = TensorFlowNest()
     mutable = False

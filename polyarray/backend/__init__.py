@@ -3,6 +3,7 @@
 `__all__` is public, and is all that a backend may use. The other names serve the layers above.
 """
 
+from polyarray.backend._constants import constant as constant, known_values as known_values
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -33,6 +34,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
+from polyarray.backend._generator import Draw, Generator
 from polyarray.backend._hosting import (
     Guest,
     Hosting,
@@ -82,6 +84,7 @@ from polyarray.backend._registry import (
     share_class as share_class,
     type_caches as type_caches,
 )
+from polyarray.backend._reversal import FinishedScan
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -94,10 +97,13 @@ __all__ = [
     "Cell",
     "DType",
     "Derivatives",
+    "Draw",
     "Extra",
+    "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
+    "Generator",
     "Guest",
     "HostArray",
     "Hosting",
