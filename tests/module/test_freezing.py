@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-from hosted import Holder, Net, X, Y, loss
-from support import plain
+from hosted import Holder, Net
 
 import polyarray as pa
 
@@ -23,15 +22,6 @@ def test_two_variables_with_one_array_are_frozen_apart():
     pair = pa.nest.map(lambda _: array, [pa.variable(0.0), pa.variable(0.0)])
     pa.freeze(pair, lambda path: path == (0,))
     assert [x.trainable for x in pair] == [False, True]
-
-
-def test_a_compiled_gradient_follows_it(framework):
-    net, x = Net(framework), pa.convert(X, framework)
-    closed = pa.jit(lambda x: pa.grad(loss)(net, x, Y).layers[0].b.value, fuse=False)
-    given = pa.jit(lambda net: pa.grad(loss)(net, X, Y).layers[0].b.value, fuse=False)
-    assert plain(closed(x)) != [0, 0] != plain(given(net))
-    pa.freeze(net.layers[0])
-    assert plain(closed(x)) == [0, 0] == plain(given(net))
 
 
 @pytest.mark.parametrize(

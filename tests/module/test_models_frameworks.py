@@ -5,6 +5,7 @@ import doctest
 import pickle
 
 import equinox as eqx
+import hosted
 import jax
 import jax.numpy as jnp
 import keras
@@ -156,6 +157,17 @@ def test_an_object_keeps_the_gradients_of_its_floats():
     world = World(Spring(jnp.float32(2), 3.0))
     gradient = pa.grad(lambda w: w.spring.rest * w.spring.stiffness)(world).spring
     assert (gradient.rest, gradient.stiffness, world.get_param_values()) == (3, 2, [2])
+
+
+def test_a_compiled_gradient_follows_a_freeze(framework):
+    net, x = hosted.Net(framework), pa.convert(hosted.X, framework)
+    closed = pa.jit(lambda x: pa.grad(hosted.loss)(net, x, hosted.Y).layers[0].b.value, fuse=False)
+    given = pa.jit(
+        lambda net: pa.grad(hosted.loss)(net, hosted.X, hosted.Y).layers[0].b.value, fuse=False
+    )
+    assert plain(closed(x)) != [0, 0] != plain(given(net))
+    pa.freeze(net.layers[0])
+    assert plain(closed(x)) == [0, 0] == plain(given(net))
 
 
 def test_freezing_reaches_a_torch_model_and_its_optimizer():
