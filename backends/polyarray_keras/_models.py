@@ -96,7 +96,7 @@ def _moments(optimizer: Any) -> Extra:
 
 def _restore(optimizer: Any, saved: dict[str, Any], trains: list[Any]) -> None:
     if saved["kind"] != type(optimizer).__name__:
-        raise ValueError(f"the file has that of a {saved['kind']}")
+        raise ValueError(f"the one in the file is of the class {saved['kind']}")
     variables = [x.holder if isinstance(x, Cell) else x for x in trains]
     if variables and not optimizer.built:
         if any(variable is None for variable in variables):

@@ -103,7 +103,7 @@ def _moments(optimizer: Any) -> Extra:
 
     def restore(saved: dict[str, Any], trained: list[Any]) -> None:
         if (kind := saved.pop("kind")) != value["kind"]:
-            raise ValueError(f"the file has that of a {kind}")
+            raise ValueError(f"the one in the file is of the class {kind}")
         if saved.pop("shapes") != value["shapes"]:
             raise ValueError("the one in the file trains parameters of other shapes")
         if any(x is not None and x is not y for x, y in zip(trained, trains)):
@@ -116,7 +116,7 @@ def _moments(optimizer: Any) -> Extra:
 def _schedule(holder: Any) -> Extra:
     def restore(saved: dict[str, Any], _: list[Any]) -> None:
         if saved["kind"] != type(holder).__name__:
-            raise ValueError(f"the file has that of a {saved['kind']}")
+            raise ValueError(f"the one in the file is of the class {saved['kind']}")
         if saved["values"]:  # A scaler that is turned off has none, and refuses none.
             holder.load_state_dict(saved["values"])
 

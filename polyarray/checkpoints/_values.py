@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from polyarray._tree import with_article
 from polyarray.backend import as_dtype, category, native_order
 from polyarray.checkpoints._classes import ClassFinder, class_name, needs_like
 from polyarray.checkpoints._file import corrupt
@@ -64,9 +65,8 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
 
 def marker(value: Any) -> dict[str, str]:
     named = isinstance(value, (types.FunctionType, types.BuiltinFunctionType, np.ufunc))
-    return {
-        "marker": f"the function {value.__name__}" if named else f"a {type(value).__qualname__}"
-    }
+    kind = with_article(type(value).__qualname__)
+    return {"marker": f"the function {value.__name__}" if named else kind}
 
 
 def has_marker(encoded: Any) -> bool:

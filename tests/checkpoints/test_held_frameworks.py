@@ -84,9 +84,9 @@ def test_an_optimizer_beside_its_model_resumes_too(path):
 @pytest.mark.parametrize(
     ("cls", "options", "words"),
     [
-        (TorchTrainer, {"kind": torch.optim.SGD}, "that of a Adam"),
+        (TorchTrainer, {"kind": torch.optim.SGD}, "of the class Adam"),
         (TorchTrainer, {"order": -1}, "other (shapes|parameters)"),
-        (KerasTrainer, {"kind": keras.optimizers.SGD}, "that of a Adam"),
+        (KerasTrainer, {"kind": keras.optimizers.SGD}, "of the class Adam"),
     ],
 )
 def test_an_optimizer_that_does_not_fit_keeps_its_state_and_warns(path, cls, options, words):
