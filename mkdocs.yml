@@ -1,6 +1,7 @@
 site_name: polyarray
 nav:
   - index.md
+  - tutorial.md
   - backends.md
   - conversion.md
   - nests.md
@@ -12,6 +13,7 @@ nav:
   - random.md
   - tensorflow-array-api.md
   - mixed.md
+  - native-tools.md
   - coming-from.md
   - performance.md
   - writing-a-backend.md

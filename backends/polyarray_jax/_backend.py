@@ -16,9 +16,11 @@ from jax._src.mesh import get_abstract_mesh
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
+from polyarray_jax import _models
 from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._foreign import call_foreign, exporting
 from polyarray_jax._generator import JaxGenerator
+from polyarray_jax._hosting import JaxHosting
 from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
@@ -26,6 +28,7 @@ from polyarray_jax._placeholders import placeholder
 
 class JaxBackend(Backend):
     name = "jax"
+    hosting = JaxHosting()
     generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
@@ -36,6 +39,7 @@ class JaxBackend(Backend):
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
 
+    model_variables = staticmethod(_models.model_variables)
     vjp = staticmethod(vjp)
 
     @property

@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from polyarray import Backend
 from polyarray.backend import Array, Derivatives, FlatFunction
+from polyarray_torch._adapter import hosted
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import differentiating, is_nested
 
@@ -65,7 +66,7 @@ def _stacked(
 
 
 def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[Array], _Pullback]:
-    if is_nested():
+    if _keeps_history():
         return nested_vjp(functools.partial(_watched, fn), arrays, wanted)
     outputs, sources = _forward(fn, arrays, wanted)
 
@@ -77,6 +78,10 @@ def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[
 
     # Copies, since an output may be an argument, or something that the pullback needs.
     return [output.detach().clone() for output in outputs], pull
+
+
+def _keeps_history() -> bool:
+    return is_nested() or (hosted.get() and torch.is_grad_enabled())
 
 
 def _watched(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
@@ -152,7 +157,7 @@ class TorchDerivatives(Derivatives):
     def gradient(
         self, backend: Backend, fn: FlatFunction, arrays: list[Array], wanted: list[int]
     ) -> tuple[list[Array], list[Array]]:
-        if is_nested() or not wanted:
+        if _keeps_history() or not wanted:
             return super().gradient(backend, fn, arrays, wanted)
         outputs, sources = _forward(fn, arrays, wanted)
         found, loss = [None] * len(sources), outputs[0]

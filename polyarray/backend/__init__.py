@@ -35,6 +35,14 @@ from polyarray.backend._dtypes import (
     promote as promote,
 )
 from polyarray.backend._generator import Draw, Generator
+from polyarray.backend._hosting import (
+    Guest,
+    Hosting,
+    Keyed,
+    Member,
+    Program,
+    hosting_of as hosting_of,
+)
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -50,6 +58,7 @@ from polyarray.backend._interface import (
     impure,
 )
 from polyarray.backend._loops import Loops
+from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -85,18 +94,27 @@ from polyarray.backend._tracing import (
 __all__ = [
     "Array",
     "Backend",
+    "Cell",
     "DType",
     "Derivatives",
     "Draw",
+    "Extra",
     "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
     "Generator",
+    "Guest",
     "HostArray",
+    "Hosting",
+    "Keyed",
     "Loops",
+    "Member",
+    "ModelState",
+    "Models",
     "Nest",
     "Options",
+    "Program",
     "Spec",
     "Unflatten",
     "impure",

@@ -11,6 +11,7 @@ import numpy as np
 from polyarray._errors import BackendError
 from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._generator import Generator
+from polyarray.backend._hosting import Hosting
 from polyarray.backend._loops import Loops
 
 Array = Any
@@ -122,6 +123,8 @@ class Backend(ABC):
     """The framework's containers, if it has a registry of them."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
+    hosting: Hosting | None = None
+    """How a Module or a traced function lives among the framework's own tools."""
     loops: Loops = Loops()
     """The framework's own `scan`, `cond` and `while_loop`."""
     derivatives: Derivatives = Derivatives()
@@ -242,7 +245,10 @@ class Backend(ABC):
         raise self._lacks("variables that can be written in place")
 
     def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        """List a native model's variables as (name, variable, trainable), or give `None`."""
+        """List a native model's variables as (name, variable, trainable), or give `None`.
+
+        A variable that is replaced rather than written is given as a `Cell`.
+        """
         return None
 
     # Devices

@@ -1,0 +1,123 @@
+"""Finds the state of torch's own models, optimizers and schedulers."""
+
+import functools
+import re
+from typing import Any
+
+import torch
+
+from polyarray.backend import Array, Extra, ModelState
+from polyarray_keras import KerasModels, is_keras, layer_weights, set_trainable
+
+_COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
+
+
+def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
+    if not isinstance(model, torch.nn.Module):
+        return None
+    module: Any = model
+    found = [(name, x, x.requires_grad) for name, x in module.named_parameters()]
+    found += [(name, x, False) for name, x in module.named_buffers()]
+    if is_keras(model, "Layer"):
+        names = {id(cell.read()): name for name, cell, _ in layer_weights(model)}
+        seeds = {id(variable.value) for variable in module.variables} - names.keys()
+        found = [(names.get(id(x), name), x, on) for name, x, on in found if id(x) not in seeds]
+    return [(_COMPILED.sub("", name), x, trainable) for name, x, trainable in found]
+
+
+class TorchModels(KerasModels):
+    framework = "torch"
+
+    def state_of(self, value: object) -> ModelState | None:
+        state = super().state_of(value)
+        if isinstance(value, torch.nn.Module):
+            live = _live(value)
+            if state is None:
+                return _module_state(value, live)
+            # Keras doesn't count the buffers of the torch models that a layer wraps.
+            buffers = {k: x for k, x in live.items() if not isinstance(x, torch.nn.Parameter)}
+            return state._replace(variables={**state.variables, **buffers}, unsaved=live)
+        if isinstance(value, torch.optim.Optimizer):
+            return ModelState(extras={"state": _moments(value)})
+        if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
+            return ModelState(extras={"state": _schedule(value)})
+        return state
+
+    def plain_name(self, name: str) -> str:
+        return super().plain_name(_COMPILED.sub("", name))
+
+    def set_trainable(self, variables: list[Any], trainable: bool, model: Any = None) -> None:
+        if is_keras(model, "Layer"):
+            chosen = set(map(id, variables))
+            weights = [weight for weight in model.weights if id(weight.value) in chosen]
+            variables = [weight.value for weight in set_trainable(model, weights, trainable)]
+        for x in variables:
+            if isinstance(x, torch.nn.Parameter) and (x.is_floating_point() or x.is_complex()):
+                x.requires_grad_(trainable)
+                if not trainable:
+                    x.grad = None  # An optimizer steps any parameter that has one.
+
+
+def _live(model: Any) -> dict[str, Array]:
+    found = [
+        *model.named_parameters(remove_duplicate=False),
+        *model.named_buffers(remove_duplicate=False),
+    ]
+    return {_COMPILED.sub("", name): tensor for name, tensor in found}
+
+
+def _module_state(model: Any, live: dict[str, Array]) -> ModelState:
+    """An entry that isn't one of the model's own tensors has to go through its loading code."""
+    known, variables, extras = set(map(id, live.values())), {}, {}
+    for key, value in model.state_dict(keep_vars=True).items():
+        name = _COMPILED.sub("", key)
+        if id(value) in known or name in live:  # A hook may rename a tensor, or give a copy.
+            variables[name] = value if id(value) in known else live[name]
+        else:
+            extras[name] = Extra(value, functools.partial(_load, model, key))
+    return ModelState(variables, unsaved=live, extras=extras)
+
+
+def _load(model: Any, key: str, value: Any, _: list[Any]) -> None:
+    way, _dot, name = key.rpartition(".")
+    if name == "_extra_state":
+        model.get_submodule(way).set_extra_state(value)
+        return
+    entries = model.state_dict()
+    entries[key] = value
+    try:
+        model.load_state_dict(entries)
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
+
+
+def _moments(optimizer: Any) -> Extra:
+    trains = [x for group in optimizer.param_groups for x in group["params"]]
+    own = optimizer.state_dict()
+    value = {
+        "kind": type(optimizer).__name__,
+        "shapes": str([list(x.shape) for x in trains]),
+        "slots": own.pop("state"),
+        **own,
+    }
+
+    def restore(saved: dict[str, Any], trained: list[Any]) -> None:
+        if (kind := saved.pop("kind")) != value["kind"]:
+            raise ValueError(f"the one in the file is of the class {kind}")
+        if saved.pop("shapes") != value["shapes"]:
+            raise ValueError("the one in the file trains parameters of other shapes")
+        if any(x is not None and x is not y for x, y in zip(trained, trains)):
+            raise ValueError("the one in the file trains other parameters, or in another order")
+        optimizer.load_state_dict({"state": saved.pop("slots"), **saved})
+
+    return Extra(value, restore, trains)
+
+
+def _schedule(holder: Any) -> Extra:
+    def restore(saved: dict[str, Any], _: list[Any]) -> None:
+        if saved["kind"] != type(holder).__name__:
+            raise ValueError(f"the one in the file is of the class {saved['kind']}")
+        if saved["values"]:  # A scaler that is turned off has none, and refuses none.
+            holder.load_state_dict(saved["values"])
+
+    return Extra({"kind": type(holder).__name__, "values": holder.state_dict()}, restore)
