@@ -17,16 +17,20 @@ from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
+from polyarray_jax._rows import JaxRows, stack
 
 
 class JaxBackend(Backend):
     name = "jax"
+    rows = JaxRows()
     xp = jnp
     nest = JaxNest()
     mutable = False
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
+
+    stack = staticmethod(stack)
 
     def is_array_type(self, cls: type) -> bool:
         return issubclass(cls, (jax.Array, jax.core.Tracer))
@@ -56,10 +60,6 @@ class JaxBackend(Backend):
 
     def to_dlpack(self, array: Array) -> Any:
         return array.block_until_ready()
-
-    def stack(self, arrays: list[Array], axis: int) -> Array:
-        # Compiled, the stack of a long list takes one dispatch in place of dozens.
-        return _stack(arrays, axis)
 
     def join(self, arrays: list[Array]) -> Array:
         return _join(arrays)
@@ -174,7 +174,6 @@ def _is_sharded(array: Array) -> bool:
     return not isinstance(array, jax.core.Tracer) and isinstance(array.sharding, jax.NamedSharding)
 
 
-_stack = jax.jit(jnp.stack, static_argnums=1)
 _join = jax.jit(lambda arrays: jnp.concatenate([array.ravel() for array in arrays]))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec, impure
+from polyarray_numpy._rows import NumpyRows
 
 __all__ = ["NumpyBackend"]
 
@@ -18,6 +19,7 @@ class NumpyBackend(Backend):
     """Arrays in host memory. Transforms run the function as it is."""
 
     name = "numpy"
+    rows = NumpyRows()
     strided = True
 
     @functools.cached_property

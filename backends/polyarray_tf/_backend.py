@@ -13,6 +13,7 @@ from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
 from polyarray_tf._nest import TensorFlowNest
+from polyarray_tf._rows import TensorFlowRows, assign
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 _NO_DLPACK = [
@@ -31,6 +32,7 @@ _EagerTensor = tf.__internal__.EagerTensor
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    rows = TensorFlowRows()
     xp = xp
     nest = TensorFlowNest()
     mutable = False
@@ -42,6 +44,7 @@ class TensorFlowBackend(Backend):
     jit = staticmethod(_transforms.jit)
     vmap = staticmethod(_transforms.vmap)
     vjp = staticmethod(_transforms.vjp)
+    assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -99,10 +102,6 @@ class TensorFlowBackend(Backend):
             return array
         with tf.device(array.device):
             return tf.Variable(array, trainable=trainable, name=_graph_name(name))
-
-    def assign(self, variables: list[Array], values: list[Array]) -> None:
-        for variable, value in zip(variables, values):
-            variable.assign(value, read_value=False)
 
     def devices(self) -> dict[str, Any]:
         return {str(self.device_name(d)): d.name for d in tf.config.list_logical_devices()}

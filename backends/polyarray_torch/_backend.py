@@ -16,6 +16,7 @@ from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Sp
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
 from polyarray_torch._history import History
 from polyarray_torch._nest import TorchNest
+from polyarray_torch._rows import TorchRows, assign
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 _EXTRA = "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"
@@ -39,6 +40,7 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 class TorchBackend(Backend):
     name = "torch"
+    rows = TorchRows()
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
@@ -50,6 +52,7 @@ class TorchBackend(Backend):
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
+    assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -102,16 +105,6 @@ class TorchBackend(Backend):
             with torch.inference_mode(False):  # Or it could be neither trained nor assigned later.
                 return torch.nn.Parameter(array.detach().clone(), requires_grad=trainable)
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
-
-    def assign(self, variables: list[Array], values: list[Array]) -> None:
-        # A model that was made in inference mode can be written only in that mode.
-        is_inference = any(map(torch.Tensor.is_inference, variables))
-        with torch.inference_mode() if is_inference else torch.no_grad():
-            if set(map(type, variables)).issubset(_modes.PLAIN):
-                torch._foreach_copy_(variables, values)
-                return
-            for variable, value in zip(variables, values):
-                variable.copy_(_distributed_like(variable, value))
 
     def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
         if not isinstance(model, torch.nn.Module):
@@ -172,11 +165,3 @@ def _shared_scope() -> Any:
     from polyarray_torch._symbolic import SymbolicScope  # Imports SymPy, which is slow.
 
     return SymbolicScope()
-
-
-def _distributed_like(variable: Array, value: Array) -> Array:
-    if not hasattr(variable, "device_mesh") or hasattr(value, "device_mesh"):
-        return value
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(value, variable.device_mesh, variable.placements)

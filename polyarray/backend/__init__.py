@@ -70,6 +70,7 @@ from polyarray.backend._registry import (
     share_class as share_class,
     type_caches as type_caches,
 )
+from polyarray.backend._rows import Rows
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -86,6 +87,7 @@ __all__ = [
     "HostArray",
     "Nest",
     "Options",
+    "Rows",
     "Spec",
     "Unflatten",
     "impure",

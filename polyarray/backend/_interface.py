@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._rows import Rows
 
 Array = Any
 DType = np.dtype[Any]
@@ -128,6 +129,8 @@ class Backend(ABC):
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
     """How a user stops `narrow` from narrowing."""
+    rows: Rows = Rows()
+    """How rows of an array are read and written."""
 
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"

@@ -1,0 +1,5 @@
+"""How rows of an array are read and written."""
+
+
+class Rows:
+    """Optional."""
