@@ -1,18 +1,124 @@
 """How rows of an array are read and written."""
 
+import functools
+import weakref
+from typing import Any
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from polyarray.backend import Array, Rows
+from polyarray.backend import Array, HostArray, Rows
+
+_CHUNK = 32
+"""Compiling takes more than linear time in the number of arrays, so no program gets more."""
+_LARGE_ROW = 2**14
+
+_aliases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
 class JaxRows(Rows):
-    pass
+    def take(self, xp: Any, array: Array, indices: Array, axis: int) -> Array:
+        return jnp.take(array, _bounded(indices, array.shape[axis]), axis)
+
+    def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
+        return _put(array, indices, values, add)
+
+    def write(self, arrays: list[Array], indices: HostArray, values: list[Any]) -> list[Array]:
+        if _aliases:
+            arrays = [jnp.copy(x) if id(x) in _aliases else x for x in arrays]
+        values = list(map(_beside, arrays, values))
+        if _are_together(arrays):
+            return list(_write(arrays, indices, values))
+        return [_write([array], indices, [value])[0] for array, value in zip(arrays, values)]
+
+    def repeat(self, value: Array, shape: tuple[int, ...]) -> Array:
+        # XLA writes only to memory that it allocated itself.
+        with jax.default_device(value.device):
+            return jnp.broadcast_to(value, shape)
+
+    def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
+        return list(_take(arrays, indices, axis)) if _are_together(arrays) else None
+
+    def on_host(self, arrays: list[Array]) -> list[HostArray] | None:
+        # Any operation on the device is compiled again for each new length.
+        return list(map(np.asarray, arrays)) if _are_on_host(arrays) else None
+
+    def unstack(self, xp: Any, array: Array, axis: int) -> Any:
+        if not _are_on_host([array]):
+            return jnp.unstack(array, axis=axis)
+        rows = np.moveaxis(np.asarray(array), axis, 0)
+        device = array.device if array.committed else None
+        with jax.default_device(array.device):
+            if rows[0].nbytes >= _LARGE_ROW:
+                return jax.device_put([row.copy() for row in rows], device)
+            starts = range(0, len(rows), _CHUNK)
+            chunks = [rows.take(range(x, x + _CHUNK), axis=0, mode="clip") for x in starts]
+            items = [x for chunk in jax.device_put(chunks, device) for x in _unstack(chunk)]
+        return items[: len(rows)]
 
 
-_stack = jax.jit(jnp.stack, static_argnums=1)
+def put_on(array: Array, device: Any) -> Array:
+    """Do `device_put`, whose result may be a second name for the memory. Donation kills both."""
+    moved = jax.device_put(array, device)
+    has_memory = isinstance(array, jax.Array) and not isinstance(moved, jax.core.Tracer)
+    if has_memory and array.sharding.device_set & moved.sharding.device_set:
+        _aliases[id(array)], _aliases[id(moved)] = array, moved
+    return moved
 
 
 def stack(arrays: list[Array], axis: int) -> Array:
-    # Compiled, the stack of a long list takes one dispatch in place of dozens.
-    return _stack(arrays, axis)
+    if len(arrays) <= _CHUNK:
+        return _stack(arrays, axis)
+    chunks = [_stack(arrays[i : i + _CHUNK], axis) for i in range(0, len(arrays), _CHUNK)]
+    return jnp.concatenate(chunks, axis)
+
+
+def _are_together(arrays: list[Array]) -> bool:
+    """Tell whether arrays have values, and all lie whole on one device."""
+    if any(issubclass(cls, jax.core.Tracer) for cls in set(map(type, arrays))):
+        return False
+    shardings = [array.sharding for array in arrays]
+    is_whole = isinstance(shardings[0], jax.sharding.SingleDeviceSharding)
+    return is_whole and shardings.count(shardings[0]) == len(shardings)
+
+
+def _are_on_host(arrays: list[Array]) -> bool:
+    has_numbers = isinstance(arrays[0].dtype, np.dtype)
+    return has_numbers and _are_together(arrays) and arrays[0].device.platform == "cpu"
+
+
+def _beside(array: Array, value: Any) -> Any:
+    """A value that is committed to another device would draw the whole array there."""
+    if type(value) is np.ndarray or isinstance(value, jax.core.Tracer) or not value.committed:
+        return value
+    is_there = not isinstance(array, jax.core.Tracer) and value.sharding == array.sharding
+    return value if is_there else np.asarray(value)
+
+
+def _bounded(indices: Array, size: Any) -> Array:
+    """JAX cuts an index down to 32 bits before it looks at the range."""
+    if indices.dtype.itemsize <= 4:
+        return indices
+    return jnp.where((-size <= indices) & (indices < size), indices, size)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _put(array: Array, indices: Array, values: Array, add: bool) -> Array:
+    rows, sharding = array.at[_bounded(indices, array.shape[0])], jax.typeof(array).sharding
+    explicit = {"out_sharding": sharding} if any(sharding.spec) else {}
+    return (rows.add if add else rows.set)(values, mode="drop", **explicit)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _write(arrays: list[Array], indices: Array, values: list[Array]) -> list[Array]:
+    return [_put(array, indices, value, False) for array, value in zip(arrays, values)]
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _take(arrays: list[Array], indices: Array, axis: int) -> list[Array]:
+    return [jnp.take(array, indices, axis, mode="clip") for array in arrays]
+
+
+_stack = jax.jit(jnp.stack, static_argnums=1)
+_unstack = jax.jit(jnp.unstack)

@@ -1,10 +1,106 @@
 """How rows of an array are read and written."""
 
-from polyarray.backend import Array, Rows
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+from polyarray.backend import Array, HostArray, Rows
+from polyarray_tf import xp as tf_xp
+
+_EagerTensor = tf.__internal__.EagerTensor
+_INT32_MAX = 2**31 - 1
+_WITHOUT_KERNELS = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 
 
 class TensorFlowRows(Rows):
-    pass
+    def take(self, xp: Any, array: Array, indices: Array, axis: int) -> Array:
+        picked = xp.take(array, indices, axis=axis)
+        if not tf.is_symbolic_tensor(indices) or array.shape.rank is None:
+            return picked
+        # Where TensorFlow's own kernel raises, XLA's reads the nearest row.
+        size = tf.shape(array, indices.dtype)[axis]
+        is_inside = (-size <= indices) & (indices < size)
+        spread = (..., *[None] * (array.shape.rank - 1 - axis % array.shape.rank))
+        return tf.where(is_inside[spread], picked, _blank(picked.dtype))
+
+    def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
+        array, values = tf.convert_to_tensor(array), tf.convert_to_tensor(values)
+        if 0 in array.shape:  # The kernel refuses it.
+            return tf.identity(array)
+        scatter = tf.tensor_scatter_nd_add if add else tf.tensor_scatter_nd_update
+        positions = _from_the_front(indices, array)
+        if (array.shape[0] or 0) < _INT32_MAX:  # vectorized_map joins them to int32s of its own.
+            positions = tf.cast(tf.clip_by_value(positions, -1, _INT32_MAX), tf.int32)
+        # With a new axis, since the kernel refuses a lone number.
+        return scatter(array, positions[None, ..., None], values[None])
+
+    def write(self, arrays: list[Array], indices: Array, values: list[Any]) -> list[Array] | None:
+        if not _are_plain(arrays):
+            return None
+        positions, *tensors = map(_tensor, [indices, *values])
+        if type(indices) is not np.ndarray:
+            positions = _from_the_front(positions, arrays[0])
+        is_in_xla = tf.inside_function() and tf.__internal__.get_enclosing_xla_context()
+        for array, tensor in zip(arrays, tensors):
+            handle = array.handle
+            tf.raw_ops.ResourceScatterUpdate(resource=handle, indices=positions, updates=tensor)
+            # Or each later read would copy it all. Now a write does, if a tensor still shares it.
+            if not is_in_xla:
+                tf.raw_ops.DisableCopyOnRead(resource=handle)
+        return arrays
+
+    def repeat(self, value: Array, shape: tuple[int, ...]) -> Array | None:
+        if value.dtype.name in _WITHOUT_KERNELS:
+            return None
+        with tf.device(value.device):  # It writes only to memory that it allocated itself.
+            return tf.broadcast_to(value, shape)
+
+    def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
+        if any(array.shape.rank is None for array in arrays):
+            return None
+        positions = tf.constant(indices)
+        return [tf_xp.take(array, positions, axis=axis) for array in arrays]
+
+    def assign_at_once(self, variables: list[Array], values: list[Any]) -> bool:
+        is_eager = tf.executing_eagerly() and {_EagerTensor, ResourceVariable} >= {
+            *map(type, values)
+        }
+        if not (is_eager and _are_plain(variables)):
+            return False
+        for variable, value in zip(variables, values):
+            if variable.dtype is not value.dtype or variable.shape != value.shape:
+                return False
+        tensors = list(map(_tensor, values))
+        # A tensor may be a view of a NumPy array, and an assignment keeps the memory it is given.
+        copies = [tf.raw_ops.DeepCopy(x=tensor) for tensor in tensors]
+        for variable, copy in zip(variables, copies):
+            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=copy)
+        return True
+
+
+def _are_plain(variables: list[Array]) -> bool:
+    """Tell whether raw operations can write these. A distributed variable has many handles."""
+    return all(
+        type(x) is ResourceVariable and x.dtype.name not in _WITHOUT_KERNELS for x in variables
+    )
+
+
+def _from_the_front(indices: Array, array: Array) -> Array:
+    size = array.shape[0] or tf.shape(array, indices.dtype)[0]
+    return tf.where(indices < 0, indices + size, indices)
+
+
+def _tensor(value: Any) -> Array:
+    if type(value) is ResourceVariable:
+        return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)
+    return tf.constant(value) if type(value) is np.ndarray else value
+
+
+def _blank(dtype: Any) -> Array:
+    is_inexact = dtype.is_floating or dtype.is_complex
+    return tf.constant(np.nan, dtype) if is_inexact else tf.zeros((), dtype)
 
 
 def assign(variables: list[Array], values: list[Array]) -> None:

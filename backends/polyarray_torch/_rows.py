@@ -1,20 +1,106 @@
 """How rows of an array are read and written."""
 
+from typing import Any
+
+import numpy as np
 import torch
 
-from polyarray.backend import Array, Rows
+from polyarray.backend import Array, HostArray, Rows
 from polyarray_torch import _modes
+from polyarray_torch._layouts import overlap, sizes_if_alike
+
+_PLAIN = frozenset(_modes.PLAIN)
+_HOST = _PLAIN | {np.ndarray}
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+"""Few kernels take these dtypes, and a cast to these others and back loses nothing."""
 
 
 class TorchRows(Rows):
-    pass
+    def take(self, xp: Any, array: Array, indices: Array, axis: int) -> Array:
+        return xp.take(_signed(array), indices, axis=axis).to(array.dtype)
+
+    def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
+        return _signed(array).index_put((indices,), _signed(values), add).to(array.dtype)
+
+    def write(self, arrays: list[Array], indices: Array, values: list[Any]) -> list[Array] | None:
+        if type(indices) is not np.ndarray or not _are_plain(arrays):
+            return None
+        views = self.lend(arrays, values) if _HOST.issuperset(map(type, values)) else None
+        if views is None:
+            _write(arrays, torch.from_numpy(indices), values)
+        else:
+            for view, copy in zip(views, [value.copy() for value in views[len(arrays) :]]):
+                view[indices] = copy
+        return arrays
+
+    def lend(self, variables: list[Array], values: list[Any]) -> list[Any] | None:
+        if not _is_eager() or {*map(type, variables)} != {torch.nn.Parameter}:
+            return None
+        try:  # NumPy writes a row in a tenth of the time.
+            views = [x.numpy() if type(x) in _PLAIN else x for x in variables + values]
+        except (TypeError, RuntimeError):  # One is on a device, has a gradient, or is a bfloat16.
+            return None
+        torch.autograd.graph.increment_version(variables)  # So a stale backward pass still fails.
+        return views
+
+    def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
+        if indices.ndim != 1 or not _are_plain(arrays):
+            return None
+        chosen = torch.from_numpy(indices)
+        try:
+            return [torch.index_select(array, axis, chosen) for array in arrays]
+        except RuntimeError:  # One is on a device, or lacks the kernel.
+            return None
+
+    def assign_at_once(self, variables: list[Array], values: list[Any]) -> bool:
+        sizes = _is_eager() and sizes_if_alike(variables, values)
+        if not sizes or overlap(variables + values, sizes):
+            return False
+        had_grad = torch.is_grad_enabled()
+        try:  # A `no_grad` block costs as much as two of the copies.
+            torch._C._set_grad_enabled(False)
+            torch._foreach_copy_(variables, values)
+        finally:
+            torch._C._set_grad_enabled(had_grad)
+        return True
+
+
+def _is_eager() -> bool:
+    return not (torch.compiler.is_dynamo_compiling() or _modes.is_nested())
+
+
+def _are_plain(arrays: list[Array]) -> bool:
+    return _is_eager() and _PLAIN.issuperset(map(type, arrays))
+
+
+def _signed(array: Array) -> Array:
+    return array.to(_SIGNED[array.dtype]) if array.dtype in _SIGNED else array
+
+
+def _writing(variables: list[Array]) -> Any:
+    # A model that was made in inference mode can be written only in that mode.
+    is_inference = any(map(torch.Tensor.is_inference, variables))
+    return torch.inference_mode() if is_inference else torch.no_grad()
+
+
+def _write(arrays: list[Array], indices: Array, values: list[Any]) -> None:
+    with _writing(arrays):
+        copies = [_tensor(x, array).to(array.device, copy=True) for array, x in zip(arrays, values)]
+        for array, copy in zip(arrays, copies):
+            bits = _SIGNED.get(array.dtype, array.dtype)
+            array.view(bits).index_put_((indices.to(array.device),), copy.view(bits))
+
+
+def _tensor(value: Any, like: Array) -> Array:
+    if type(value) is not np.ndarray:
+        return value
+    data = torch.from_numpy(value.reshape(-1).view(np.uint8))  # torch takes no bfloat16 from NumPy.
+    return data.view(like.dtype).reshape(value.shape) if value.size else like.new_empty(value.shape)
 
 
 def assign(variables: list[Array], values: list[Array]) -> None:
-    # A model that was made in inference mode can be written only in that mode.
-    is_inference = any(map(torch.Tensor.is_inference, variables))
-    with torch.inference_mode() if is_inference else torch.no_grad():
-        if set(map(type, variables)).issubset(_modes.PLAIN):
+    with _writing(variables):
+        if _PLAIN.issuperset(map(type, variables)):
             torch._foreach_copy_(variables, values)
             return
         for variable, value in zip(variables, values):

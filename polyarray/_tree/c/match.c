@@ -10,13 +10,15 @@ typedef struct {
 
 static int follow(Match *match, PyObject *node, PyObject *tree);
 
+/* A Variable, in the node or in the tree, stands for its array. */
 static inline int follow_any(Match *match, PyObject *node, PyObject *tree) {
-    if (node != Py_None) return follow(match, node, tree);
-    Py_ssize_t place = match->leaves->size;
-    if (refs_push(match->leaves, Py_NewRef(tree)) < 0) return FAILED;
-    if (match->like && Py_TYPE(tree) == Py_TYPE(match->like->items[place])) return DONE;
-    int kind = kind_of(tree, &match->kinds);
-    return kind < 0 ? FAILED : kind < DICT ? DONE : GAVE_UP;
+    if (node != Py_None && node_kind(node) != VARIABLE) return follow(match, node, tree);
+    int is_known = match->like && Py_TYPE(tree) == Py_TYPE(match->like->items[match->leaves->size]);
+    int kind = is_known ? ARRAY : kind_of(tree, &match->kinds);
+    if (kind < 0) return FAILED;
+    if (kind >= DICT && kind != VARIABLE) return GAVE_UP;
+    PyObject *leaf = kind == VARIABLE ? PyObject_GetAttr(tree, shared.value_name) : Py_NewRef(tree);
+    return refs_push(match->leaves, leaf) < 0 ? FAILED : DONE;
 }
 
 /* Gives a new reference to a child, or NULL. */

@@ -1,62 +1,6 @@
 /* Collects the leaves of many items by place, copying host values straight into their stack. */
 
-#include "accelerator.h"
-
-#include <numpy/arrayscalars.h>
-
-/* One leaf's bytes, wherever they are. */
-typedef struct {
-    int type, rank;
-    const npy_intp *shape;
-    const void *data;
-    npy_int64 buffer[4];
-} Host;
-
-static int is_numeric(int type) { return PyTypeNum_ISNUMBER(type) || PyTypeNum_ISUSERDEF(type); }
-
-static int read_scalar(PyObject *leaf, Host *host) {
-    PyArray_Descr *dtype = PyArray_DescrFromScalar(leaf);
-    if (dtype == NULL) {
-        PyErr_Clear();
-        return 0;
-    }
-    host->type = dtype->type_num;
-    int usable = PyTypeNum_ISNUMBER(host->type) && Py_TYPE(leaf) == dtype->typeobj &&
-                 PyDataType_ELSIZE(dtype) <= (npy_intp)sizeof host->buffer;
-    Py_DECREF(dtype);
-    if (usable) PyArray_ScalarAsCtype(leaf, host->buffer);
-    return usable;
-}
-
-/* Tells whether a leaf is a number, or an array of numbers whose bytes can be copied as they are. */
-static inline int read_host(PyObject *leaf, Host *host) {
-    if (PyArray_CheckExact(leaf)) {
-        PyArrayObject *array = (PyArrayObject *)leaf;
-        host->type = PyArray_TYPE(array);
-        host->rank = PyArray_NDIM(array);
-        host->shape = PyArray_DIMS(array);
-        host->data = PyArray_DATA(array);
-        return is_numeric(host->type) && PyArray_IS_C_CONTIGUOUS(array) && PyArray_ISNOTSWAPPED(array);
-    }
-    host->rank = 0;
-    host->shape = NULL;
-    host->data = host->buffer;
-    if (PyFloat_CheckExact(leaf)) {
-        host->type = NPY_DOUBLE;
-        host->data = &((PyFloatObject *)leaf)->ob_fval;
-    } else if (PyBool_Check(leaf)) {
-        host->type = NPY_BOOL;
-        *(npy_bool *)host->buffer = leaf == Py_True;
-    } else if (PyLong_CheckExact(leaf)) {
-        int overflow;
-        host->type = NPY_INT64;
-        host->buffer[0] = PyLong_AsLongLongAndOverflow(leaf, &overflow);
-        return !overflow && NPY_DEFAULT_INT == NPY_INT64;
-    } else {
-        return PyArray_IsScalar(leaf, Generic) && read_scalar(leaf, host);
-    }
-    return 1;
-}
+#include "host.h"
 
 /* An empty array for `count` such values, whose memory starts at a multiple of `alignment`. */
 static PyObject *allocate(const Host *host, npy_intp count, npy_intp alignment) {
@@ -89,13 +33,7 @@ static inline int copy_row(PyArrayObject *stack, Py_ssize_t row, PyObject *leaf)
         memcpy(PyArray_BYTES(stack) + row * size, &PyArrayScalar_VAL(leaf, Int64), size);
         return 1;
     }
-    if (!read_host(leaf, &host) || host.type != PyArray_TYPE(stack) ||
-        host.rank != PyArray_NDIM(stack) - 1)
-        return 0;
-    for (int axis = 0; axis < host.rank; axis++) {
-        if (host.shape[axis] != PyArray_DIM(stack, axis + 1)) return 0;
-        size *= host.shape[axis];
-    }
+    if (!read_host(leaf, &host) || (size = size_as_row(&host, stack)) < 0) return 0;
     if (size) memcpy(PyArray_BYTES(stack) + row * size, host.data, size);
     return 1;
 }
