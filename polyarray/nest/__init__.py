@@ -2,9 +2,23 @@
 
 from polyarray._tree import register
 from polyarray.nest._batching import apply_over_list, concatenate, nest_stack, stack
+from polyarray.nest._choosing import where
 from polyarray.nest._indexing import nest_unstack, take, unstack
+from polyarray.nest._indices import (
+    PathOf as PathOf,
+    beside as beside,
+    check_distinct as check_distinct,
+    check_integers as check_integers,
+    checked as checked,
+    common_size as common_size,
+    is_traced as is_traced,
+)
 from polyarray.nest._mapping import map, map_with_path
+from polyarray.nest._padding import stack_padded
+from polyarray.nest._places import lists_at_leaves as lists_at_leaves
 from polyarray.nest._prune import prune
+from polyarray.nest._putting import put, shapes_agree as shapes_agree
+from polyarray.nest._replacing import replace
 from polyarray.nest._structure import (
     Structure,
     assert_same_structure,
@@ -31,11 +45,15 @@ __all__ = [
     "nest_unstack",
     "pack_sequence_as",
     "prune",
+    "put",
     "ravel",
     "register",
+    "replace",
     "stack",
+    "stack_padded",
     "structure",
     "take",
     "unflatten",
     "unstack",
+    "where",
 ]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from polyarray._arguments import as_integer
-from polyarray._errors import ConversionError, NestError, Path, located
-from polyarray._tree import Node, accelerator, align, children_of, engine, mismatch, paths
+from polyarray._errors import ConversionError, NestError, located
+from polyarray._tree import Missing, Node, accelerator, align, engine, mismatch, paths
 from polyarray.backend import (
     Backend,
     BackendLike,
@@ -16,11 +16,17 @@ from polyarray.backend import (
     host_backend,
     owner,
 )
+from polyarray.nest._filling import fullest, widest
 from polyarray.nest._joiner import Joiner
 
 
 def stack(
-    nests: Iterable[Any], axis: int = 0, *, skip_none: bool = False, backend: BackendLike = None
+    nests: Iterable[Any],
+    axis: int = 0,
+    *,
+    skip_none: bool = False,
+    fill: Any = None,
+    backend: BackendLike = None,
 ) -> Any:
     """Stack like-shaped nests along a new axis, place by place.
 
@@ -28,13 +34,18 @@ def stack(
         nests: The items. Their leaves are arrays, Python numbers or `None`.
         axis: Where the new axis goes in each array.
         skip_none: Where only some items are `None`, leave those out of that one array.
+        fill: Where only some items lack a key or are `None`, give those this value.
         backend: The backend of the result, if not that of the leaves.
 
     >>> nest.stack([{"reward": 1.0, "obs": np.zeros(2)}, {"reward": 0.5, "obs": np.ones(2)}])
     {'reward': array([1. , 0.5]), 'obs': array([[0., 0.],
            [1., 1.]])}
+    >>> nest.stack([{}, {"score": 7}], fill=0)
+    {'score': array([0, 7])}
     """
-    items = _as_list(nests)
+    if skip_none and fill is not None:
+        raise NestError("skip_none leaves out the items that fill would fill in; pass only one")
+    items = as_list(nests)
     axis = as_integer(axis, "axis")
     target = None if backend is None else get_backend(backend)
     first, node = engine().flatten(items[0], None)
@@ -43,11 +54,11 @@ def stack(
         # Places that it could stack come back as arrays, and the others as lists.
         columns = fast.stack(node, items, 1 if target is None else target.alignment)
     if columns is None:
-        node, columns = _columns(node, items, skip_none)
+        node, columns = columns_of(node, items, skip_none, fill, "; pass fill= to fill in the gaps")
     parts = _joiners(node, columns, axis, True)
     if target is None:
-        return _join(node, parts, _backend_of(node, parts, first, items), skip_none, adopt)
-    return _join(node, parts, target, skip_none, adopt_aligned)
+        return _join(node, parts, backend_for(node, parts, first, items), adopt, skip_none, fill)
+    return _join(node, parts, target, adopt_aligned, skip_none, fill)
 
 
 def nest_stack(nests: Iterable[Any], axis: int = 0) -> Any:
@@ -65,11 +76,11 @@ def concatenate(nests: Iterable[Any], axis: int = 0) -> Any:
     >>> nest.concatenate([{"x": np.array([1, 2])}, {"x": np.array([3])}])
     {'x': array([1, 2, 3])}
     """
-    items = _as_list(nests)
+    items = as_list(nests)
     first, node = engine().flatten(items[0], None)
-    node, columns = _columns(node, items, False)
+    node, columns = columns_of(node, items)
     parts = _joiners(node, columns, as_integer(axis, "axis"), False)
-    return _join(node, parts, _backend_of(node, parts, first, items), False, adopt)
+    return _join(node, parts, backend_for(node, parts, first, items), adopt)
 
 
 def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any:
@@ -80,13 +91,13 @@ def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any
     >>> nest.apply_over_list([{"x": 1}, {"x": None}, {"x": 2}], sum)
     {'x': 3}
     """
-    items = _as_list(nests)
-    node, columns = _columns(engine().flatten(items[0], None)[1], items, True)
+    items = as_list(nests)
+    node, columns = columns_of(engine().flatten(items[0], None)[1], items, True)
     present = [[leaf for leaf in column if leaf is not None] for column in columns]
     return engine().unflatten(node, [fn(leaves) if leaves else None for leaves in present])
 
 
-def _as_list(nests: Iterable[Any]) -> list[Any]:
+def as_list(nests: Iterable[Any]) -> list[Any]:
     """Give a list of its own, which no other thread or callback can shorten."""
     if type(nests) is not list and (
         isinstance(nests, (Mapping, str)) or not isinstance(nests, Iterable)
@@ -98,44 +109,36 @@ def _as_list(nests: Iterable[Any]) -> list[Any]:
     return items
 
 
-def _columns(node: Node, items: list[Any], none_fills: bool) -> tuple[Node, list[Any]]:
-    """Give the items' structure, and the list of their leaves at each place."""
+def columns_of(
+    node: Node, items: list[Any], none_fills: bool = False, fill: Any = None, fix: str = ""
+) -> tuple[Node, list[Any]]:
+    """Give the items' structure, and the list of their leaves at each place.
+
+    Args:
+        node: The first item's structure.
+        items: The nests.
+        none_fills: Whether `None` may stand for a subtree.
+        fill: If there is one, an item may also lack keys, and counts as `None` there.
+        fix: What to say where a `fill` would have helped.
+    """
     columns = engine().gather(node, items)
     if columns is not None:
         return node, columns
-    if none_fills:
-        node = engine().flatten(_fullest(items), None)[1]
+    fills = fill is not None
+    flat = [engine().flatten(item, None) for item in items]  # Refuses a cycle.
+    if none_fills or fills:
+        none_fills, node = True, engine().flatten((widest if fills else fullest)(items), None)[1]
     rows = []
-    for index, item in enumerate(items):
-        leaves, other = engine().flatten(item, None)
+    for index, (leaves, other) in enumerate(flat):
         row, differences = align(node, other, leaves, none_fills)
-        if differences:
-            first = "an earlier item" if none_fills and index > 1 else f"item {int(index == 0)}"
-            raise mismatch(differences[0], first, f"item {index}")
-        rows.append(row)
+        for difference in differences:
+            if not (fills and difference.reason == "keys" and not difference.has):
+                first = "an earlier item" if none_fills and index > 1 else f"item {int(index == 0)}"
+                error = mismatch(difference, first, f"item {index}")
+                would_help = not fills and (difference.reason == "keys" or difference.leaf is None)
+                raise NestError(f"{error}{fix * would_help}")
+        rows.append([None if leaf is Missing else leaf for leaf in row] if differences else row)
     return node, [list(column) for column in zip(*rows)]
-
-
-def _fullest(items: list[Any]) -> Any:
-    """Give the first item, with each `None` replaced by what a later item has in that place."""
-    present = [item for item in items if item is not None]
-    if not present:
-        return None
-    leaves, node = engine().flatten(present[0], None)
-    opened: dict[Path, list[dict[Any, Any]]] = {}
-
-    def later_parts(path: Path) -> list[Any]:
-        if not path:
-            return present[1:]
-        if path[:-1] not in opened:
-            opened[path[:-1]] = [children_of(part) for part in later_parts(path[:-1])]
-        return [children.get(path[-1]) for children in opened[path[:-1]]]
-
-    filled = [
-        _fullest(later_parts(path)) if leaf is None else leaf
-        for path, leaf in zip(paths(node), leaves)
-    ]
-    return engine().unflatten(node, filled)
 
 
 def _joiners(node: Node, columns: list[Any], axis: int, stacking: bool) -> list[Any]:
@@ -146,7 +149,7 @@ def _joiners(node: Node, columns: list[Any], axis: int, stacking: bool) -> list[
     ]
 
 
-def _backend_of(node: Node, parts: list[Any], first: list[Any], items: list[Any]) -> Backend:
+def backend_for(node: Node, parts: list[Any], first: list[Any], items: list[Any]) -> Backend:
     examples, places = [], []
     for part in parts:
         if type(part) is Joiner:
@@ -166,13 +169,18 @@ def _backend_of(node: Node, parts: list[Any], first: list[Any], items: list[Any]
 
 
 def _join(
-    node: Node, parts: list[Any], target: Backend, skip_none: bool, hand_over: Callable[..., Any]
+    node: Node,
+    parts: list[Any],
+    target: Backend,
+    hand_over: Callable[..., Any],
+    skip_none: bool = False,
+    fill: Any = None,
 ) -> Any:
     results: list[Any] = []
     try:
         for part in parts:
             if type(part) is Joiner:
-                results.append(part.join(target, skip_none))
+                results.append(part.join(target, skip_none, fill))
             else:
                 results.append(part if target.is_host else hand_over(part, target))
     except ConversionError as error:

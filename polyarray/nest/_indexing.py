@@ -5,22 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from polyarray._arguments import as_integer, check_axis
+from polyarray._arguments import as_integer
 from polyarray._errors import ConversionError, NestError, format_path, located
 from polyarray._tree import Node, engine, paths
-from polyarray.backend import (
-    Array,
-    Backend,
-    category,
-    common_backend,
-    dtype_of,
-    host_values,
-    move,
-    numeric_owner,
-    owner,
-    place_with,
-    traced_as,
+from polyarray.backend import Array, Backend, common_backend, move, numeric_owner, owner
+from polyarray.nest._indices import (
+    beside,
+    check_integers,
+    checked,
+    common_size,
+    is_traced,
+    paths_in,
 )
+from polyarray.nest._joiner import is_compiling
 
 
 def unstack(tree: Any, axis: int = 0) -> list[Any]:
@@ -31,10 +28,10 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     """
     leaves, node = engine().flatten(tree, None)
     axis = as_integer(axis, "axis")
-    size = _common_size(node, leaves, axis)
+    size = common_size(paths_in(node), leaves, axis)
     if size is None:
         raise NestError(f"can't unstack a nest in which no array has a known size on axis {axis}")
-    columns = _each(node, leaves, lambda leaf: _items(leaf, axis, size))
+    columns = each(node, leaves, lambda leaf: _items(leaf, axis, size))
     return engine().scatter(node, columns, size)
 
 
@@ -46,10 +43,10 @@ def nest_unstack(tree: Any, batch_size: int) -> list[Any]:
     """
     leaves, node = engine().flatten(tree, None)
     count = as_integer(batch_size, "batch_size")
-    size = _common_size(node, leaves, 0)
+    size = common_size(paths_in(node), leaves, 0)
     if count < 0 or (size is not None and size < count):
         raise NestError(f"asked for {count} items, but the nest has {size or 0}")
-    columns = _each(node, leaves, lambda leaf: _copies(leaf, count))
+    columns = each(node, leaves, lambda leaf: _copies(leaf, count))
     return engine().scatter(node, columns, count)
 
 
@@ -67,26 +64,41 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     """
     leaves, node = engine().flatten(tree, None)
     axis = as_integer(axis, "axis")
-    size = _common_size(node, leaves, axis)
+    path_of = paths_in(node)
+    size = common_size(path_of, leaves, axis)
     chooser = owner(type(indices))
     if chooser is not None and not chooser.is_host:
         common_backend([*leaves, indices], lambda i: [*paths(node), ("indices",)][i])
     if isinstance(indices, slice) and size is None:
         return engine().unflatten(node, [_slice(leaf, indices, axis) for leaf in leaves])
-    if chooser is None or not chooser.is_traced(indices):
-        indices = _checked(indices, size)
+    picked = None
+    if is_traced(indices):
+        check_integers(indices)
     else:
-        _check_traced(indices, chooser)
-    return engine().unflatten(node, _each(node, leaves, lambda x: _take(x, indices, axis, chooser)))
+        indices = checked(indices, size, path_of)
+        picked = None if size is None or is_compiling() else _at_once(leaves, indices, axis)
+    if picked is None:
+        picked = each(node, leaves, lambda leaf: _take(leaf, indices, axis, chooser))
+    return engine().unflatten(node, picked)
 
 
-def _each(node: Node, leaves: list[Any], index: Callable[[Any], Any]) -> list[Any]:
-    """Index each leaf, and give a path to the error for one that its framework refuses."""
+def _at_once(leaves: list[Any], indices: Any, axis: int) -> list[Any] | None:
+    arrays = [leaf for leaf in leaves if leaf is not None]
+    backend, *others = {owner(cls) for cls in set(map(type, arrays))}
+    picked = None if others or backend is None else backend.rows.take_each(arrays, indices, axis)
+    if picked is None or len(arrays) == len(leaves):
+        return picked
+    remaining = iter(picked)
+    return [None if leaf is None else next(remaining) for leaf in leaves]
+
+
+def each(node: Node, leaves: list[Any], index: Callable[..., Any], *rest: list[Any]) -> list[Any]:
+    """Index each leaf, and give a path to the error for one that is refused."""
     results: list[Any] = []
     try:
-        for leaf in leaves:
-            results.append(index(leaf))
-    except ConversionError as error:
+        for arguments in zip(leaves, *rest):
+            results.append(index(*arguments))
+    except (ConversionError, NestError) as error:
         raise located(error, paths(node)[len(results)]) from error.__cause__
     except Exception as error:
         leaf = leaves[len(results)]
@@ -101,33 +113,6 @@ def _each(node: Node, leaves: list[Any], index: Callable[[Any], Any]) -> list[An
     return results
 
 
-def _common_size(node: Node, leaves: list[Any], axis: int) -> int | None:
-    """Give the size that all arrays have on `axis`, or `None` if none is known."""
-    size, first = None, 0
-    for index, leaf in enumerate(leaves):
-        if leaf is None:
-            continue
-        backend = owner(type(leaf))
-        if backend is None:
-            raise NestError(
-                f"at {format_path(paths(node)[index])}: expected an array or None, "
-                f"found {type(leaf).__name__}"
-            )
-        shape = backend.shape(leaf)
-        if shape is None:
-            continue
-        if not -len(shape) <= axis < len(shape):
-            check_axis(axis, len(shape), paths(node)[index])
-        if not isinstance(shape[axis], int):
-            continue
-        if size is None:
-            size, first = shape[axis], index
-        elif shape[axis] != size:
-            here, there = [format_path(paths(node)[i]) for i in (index, first)]
-            raise NestError(f"axis {axis} has size {shape[axis]} at {here}, but {size} at {there}")
-    return size
-
-
 def _items(leaf: Any, axis: int, size: int) -> Any:
     """Give something whose `[i]` is the leaf of item `i`."""
     backend = owner(type(leaf))
@@ -139,7 +124,7 @@ def _items(leaf: Any, axis: int, size: int) -> Any:
     if shape is None or not isinstance(shape[axis], int):
         front = backend.xp.moveaxis(leaf, axis, 0) if axis else leaf
         return [front[index, ...] for index in range(size)]
-    return backend.xp.unstack(leaf, axis=axis)
+    return backend.rows.unstack(backend.xp, leaf, axis)
 
 
 def _copies(leaf: Any, count: int) -> list[Any]:
@@ -158,45 +143,6 @@ def _slice(leaf: Any, indices: slice, axis: int) -> Any:
     return leaf[(*whole, indices, ...) if axis >= 0 else (..., indices, *whole)]
 
 
-def _unchecked(indices: Any, size: int | None) -> Any:
-    if isinstance(indices, slice):
-        indices = list(range(size or 0))[indices]
-    if not isinstance(indices, (list, tuple)):
-        return np.asarray(indices)
-    if indices and all(type(entry) is bool for entry in indices):
-        _check_mask(len(indices), size)
-        indices = [index for index, is_chosen in enumerate(indices) if is_chosen]
-    return np.asarray(indices) if indices else np.zeros(0, np.int64)
-
-
-def _check_mask(length: int, size: int | None) -> None:
-    if size is not None and length != size:
-        raise NestError(f"the mask has {length} entries, but the axis has size {size}")
-
-
-@traced_as(_unchecked)
-def _checked(indices: Any, size: int | None) -> Any:
-    """Give concrete indices as integers in host memory. JAX would fill in for one out of range."""
-    if isinstance(indices, slice):
-        return np.arange(*indices.indices(size or 0))
-    host = host_values(indices)
-    if host.dtype == bool and host.ndim == 1:
-        _check_mask(len(host), size)
-        return np.flatnonzero(host)
-    if host.size and host.dtype.kind not in "iu":
-        raise NestError(f"indices must be integers or a 1-D mask, found {host.dtype}")
-    if size is not None and host.size:
-        for extreme in (int(host.min()), int(host.max())):
-            if not -size <= extreme < size:
-                raise NestError(f"index {extreme} is out of range for an axis of size {size}")
-    return host.astype(np.int64)
-
-
-def _check_traced(indices: Array, backend: Backend) -> None:
-    if category(dtype_of(indices, backend)) != "int":
-        raise NestError(f"traced indices must be integers, found {indices.dtype}")
-
-
 def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Array:
     backend = owner(type(leaf))
     if backend is None:
@@ -208,18 +154,12 @@ def _take(leaf: Array, indices: Array, axis: int, chooser: Backend | None) -> Ar
             return move(picked, chooser) if defers and chooser is not None else picked
         assert chooser is not None
         leaf, backend = move(leaf, chooser), chooser
-    xp = backend.xp
-    chosen = move(indices, backend)
-    _check_traced(chosen, backend)  # torch.compile traces NumPy arrays too.
-    if backend.device_name(backend.device(leaf)) is not None:  # Not to be sharded like the leaf.
-        chosen = place_with(chosen, backend, leaf)
-    if dtype_of(chosen, backend).itemsize < 4:
-        chosen = xp.astype(chosen, xp.int32)
+    xp, chosen = backend.xp, beside(indices, leaf, backend)
     shape, chosen_shape = backend.shape(leaf), backend.shape(chosen)
     if shape is None or chosen_shape is None or len(chosen_shape) == 1:
-        return xp.take(leaf, chosen, axis=axis)
+        return backend.rows.take(xp, leaf, chosen, axis)
     axis %= len(shape)
-    picked = xp.take(leaf, xp.reshape(chosen, (-1,)), axis=axis)
+    picked = backend.rows.take(xp, leaf, xp.reshape(chosen, (-1,)), axis)
     if not chosen_shape:
         return xp.squeeze(picked, axis=axis)
     wanted = (*shape[:axis], *chosen_shape, *shape[axis + 1 :])

@@ -10,11 +10,13 @@ from polyarray._tree import Node, engine, paths
 from polyarray.backend import (
     Array,
     Backend,
+    DType,
     adopt,
     aligned_empty,
     cast,
     category,
     dtype_of,
+    host_backend,
     move,
     native_order,
     numeric_owner,
@@ -23,6 +25,7 @@ from polyarray.backend import (
     promote,
     traced_as,
 )
+from polyarray.nest._filling import fill_value, filled_like
 
 
 @traced_as(lambda column: list(range(len(column))))
@@ -49,19 +52,18 @@ class Joiner:
         """Give the index of one item for each type of leaf."""
         return [0] if self._sole_source is not None else _first_of_each_type(self.column)
 
-    def join(self, target: Backend, skip_none: bool) -> Any:
+    def join(self, target: Backend, skip_none: bool, fill: Any = None) -> Any:
         column = self.column
         if self._sole_source is not None:
             return move(self._native(column, self._sole_source), target)
         present = [leaf for leaf in column if leaf is not None]
         if not present:
             return None
-        if len(present) < len(column) and not skip_none:
-            gaps = [leaf is None for leaf in column]
-            fix = "; pass skip_none=True to leave such items out" if self.stacking else ""
-            raise self._error(
-                f"item {gaps.index(True)} is None, but item {gaps.index(False)} is not{fix}"
-            )
+        if len(present) < len(column) and fill is not None:
+            present = self._filled(present, fill)
+        elif len(present) < len(column) and not skip_none:
+            fix = "; pass skip_none=True to leave such items out, or fill= to fill them in"
+            self.refuse_gaps(fix if self.stacking else "")
         sources = [owner(type(present[index])) for index in _first_of_each_type(present)]
         frameworks = [found for found in sources if found is not None and not found.is_host]
         if not frameworks:
@@ -70,24 +72,54 @@ class Joiner:
         source = frameworks[0] if all(found is frameworks[0] for found in frameworks) else target
         return move(self._native(self._promoted(present, source), source), target)
 
+    def refuse_gaps(self, fix: str) -> None:
+        gaps = [leaf is None for leaf in self.column]
+        if any(gaps):
+            raise self._error(
+                f"item {gaps.index(True)} is None, but item {gaps.index(False)} is not{fix}"
+            )
+
+    def _filled(self, present: list[Any], fill: Any) -> list[Any]:
+        arrays = [leaf if owner(type(leaf)) else _as_host_array(leaf) for leaf in present]
+        dtype = self.dtype(arrays)
+        filler = filled_like(arrays[0], dtype, fill_value(fill, dtype))
+        return [filler if leaf is None else leaf for leaf in self.column]
+
+    def dtype(self, arrays: list[Array]) -> DType:
+        """Give the dtype that some arrays promote to."""
+        dtypes = [dtype_of(array, owner(type(array)) or host_backend()) for array in arrays]
+        common: DType = self._common_dtype(dtypes)
+        return common
+
     def _native(self, arrays: list[Array], source: Backend) -> Array:
-        if not self.stacking or _is_compiling():
-            self._check_shapes()  # `concat` skips some empty arrays whatever their shape.
+        if not is_compiling() and (hosts := source.rows.on_host(arrays)) is not None:
+            return place_with(adopt(self._alike(hosts), source), source, arrays[0])
+        if not self.stacking or is_compiling():
+            self.check_shapes()  # `concat` skips some empty arrays whatever their shape.
         try:
             if self.stacking:
                 return source.stack(arrays, self.axis)
             return source.xp.concat(arrays, axis=self.axis)
         except Exception as error:
             # Every framework checks shapes, so the slow search for the culprit can wait until now.
-            self._check_shapes()
+            self.check_shapes()
             if isinstance(error, MemoryError):
                 raise
             raise self._error(f"{source.name} can't join the items: {error}") from error
 
+    def _alike(self, hosts: list[Any]) -> Any:
+        """Join plain NumPy arrays that have one dtype."""
+        try:
+            if self.stacking and self.axis == 0 and hosts[0].nbytes < 1024:
+                return np.array(hosts)  # It takes a third of the time that `np.stack` does.
+            return _join_on_host(hosts, self.axis, self.stacking)
+        except (ValueError, IndexError):
+            self.check_shapes()
+            raise
+
     def _promoted(self, leaves: list[Any], backend: Backend) -> list[Array]:
         arrays = [_as_array(leaf, backend) for leaf in leaves]
-        sources = [owner(type(array)) or backend for array in arrays]
-        dtype = self._common_dtype([dtype_of(*pair) for pair in zip(arrays, sources)])
+        sources, dtype = [owner(type(array)) or backend for array in arrays], self.dtype(arrays)
         results = [cast(array, dtype, backend) for array in arrays]
         own = [result for result, source in zip(results, sources) if source is backend]
         return [
@@ -107,15 +139,15 @@ class Joiner:
         return common
 
     def _host(self, leaves: list[Any]) -> Any:
-        self._check_shapes()
+        self.check_shapes()
         arrays = [_as_host_array(leaf) for leaf in leaves]
-        if _is_compiling():
+        if is_compiling():
             return _join_plainly(arrays, self.axis, self.stacking)
         dtype = self._common_dtype([array.dtype for array in arrays])
         arrays = [array if array.dtype == dtype else array.astype(dtype) for array in arrays]
         return _join_on_host(arrays, self.axis, self.stacking)
 
-    def _check_shapes(self) -> None:
+    def check_shapes(self) -> None:
         seen: list[tuple[int, tuple[Any, ...]]] = []
         for index, leaf in enumerate(self.column):
             source = owner(type(leaf))
@@ -146,14 +178,14 @@ class Joiner:
 
 
 @traced_as(lambda: True)
-def _is_compiling() -> bool:
+def is_compiling() -> bool:
     """Tell whether torch.compile is tracing. It hides torch's errors and NumPy arrays' dtypes."""
     return False
 
 
 def _as_array(leaf: Any, backend: Backend) -> Array:
     array = leaf if owner(type(leaf)) else np.asarray(leaf)
-    return move(array, backend) if _is_compiling() else array
+    return move(array, backend) if is_compiling() else array
 
 
 @traced_as(lambda leaf: np.asarray(leaf))

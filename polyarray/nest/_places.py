@@ -1,0 +1,70 @@
+"""Finds the part of a nest that is at a path."""
+
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import Path
+from polyarray._tree import (
+    IsLeaf,
+    Leaf,
+    Node,
+    children_of,
+    container_kind,
+    engine,
+    match,
+    part_of,
+    paths,
+)
+
+
+class Parts:
+    """Opens each container of a tree once, however many paths go through it."""
+
+    def __init__(self, tree: Any) -> None:
+        self._tree = tree
+        self._opened: dict[Path, dict[Any, Any]] = {}
+
+    def inside(self, path: Path) -> dict[Any, Any]:
+        """Give the children of the part at a path, by key."""
+        if path not in self._opened:
+            self._opened[path] = children_of(self.at(path))
+        return self._opened[path]
+
+    def at(self, path: Path) -> Any:
+        """Give the part at a path, or `None` if there is none."""
+        return self.inside(path[:-1]).get(path[-1]) if path else self._tree
+
+
+def top_of(container: Any) -> Node:
+    """Give the structure that a container would have if its children were leaves."""
+    return engine().flatten(container, lambda part: part is not container)[1]
+
+
+def is_variable(part: Any) -> bool:
+    if container_kind(type(part)) is not None:
+        return False
+    top = part_of(engine().flatten(part, None)[1])
+    return isinstance(top, Leaf) and top.variable is not None
+
+
+def lists_at_leaves(node: Node, tree: Any) -> IsLeaf:
+    """Give the `is_leaf` that keeps a list whole where `node` has a leaf, to stand for an array."""
+    parts = Parts(tree)
+    lists = {id(part) for part in map(parts.at, paths(node)) if is_list_of_numbers(part)}
+    return lambda part: id(part) in lists
+
+
+def is_list_of_numbers(part: Any) -> bool:
+    return type(part) is list and all(
+        isinstance(x, (int, float, complex, np.number, np.bool_)) or is_list_of_numbers(x)
+        for x in part
+    )
+
+
+def leaves_like(node: Node, tree: Any, first: str, second: str) -> list[Any]:
+    """Do `match`, and take a list for an array."""
+    leaves = engine().match(node, tree, None)
+    if leaves is None:
+        leaves = match(node, tree, first, second, lists_at_leaves(node, tree))
+    return leaves

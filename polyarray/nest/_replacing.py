@@ -1,0 +1,137 @@
+"""Gives a nest with some of its parts exchanged."""
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import ConversionError, NestError, Path, format_path, located
+from polyarray._tree import children_of, container_kind, engine, paths
+from polyarray.backend import (
+    cast,
+    dtype_of,
+    move,
+    numeric_owner,
+    owner,
+    place_with,
+)
+from polyarray.nest._places import Parts, is_list_of_numbers, is_variable, top_of
+
+
+def replace(tree: Any, changes: Mapping[Any, Any]) -> Any:
+    """Give a new nest or Module with other parts in some places.
+
+    Args:
+        tree: Any nest. It is not changed.
+        changes: Maps a path, or one top-level key or attribute, to its new part. A Variable that
+            is given an array stays a Variable, and has the array wherever it is tied.
+
+    >>> nest.replace({"n": 0, "obs": {"pos": 1, "vel": 2}}, {"n": 5, ("obs", "vel"): 3})
+    {'n': 5, 'obs': {'pos': 1, 'vel': 3}}
+    """
+    if not isinstance(changes, Mapping):
+        raise NestError(f"expected a dict from paths to parts, found {type(changes).__name__}")
+    leaves, node, variables, _ = engine().flatten_with_state(tree)
+    old = Parts(tree)
+    values: dict[Any, tuple[Path, Any]] = {}
+    edits = [(_path(key, old), part) for key, part in changes.items()]
+    _check_apart([path for path, _ in edits])
+    edits = [(path, _in_variables(path, part, old, values)) for path, part in edits]
+    for variable, (path, value) in values.items():
+        try:
+            leaves[variables[variable]] = _held(value, leaves[variables[variable]])
+        except ConversionError as error:
+            raise located(error, path) from error.__cause__
+    result = engine().unflatten(node, leaves)
+    renewed = dict(zip(variables, engine().flatten_with_state(result)[2]))
+    return _edited(result, [(path, _renewed(part, renewed)) for path, part in edits], 0)
+
+
+def _path(key: Any, old: Parts) -> Path:
+    """Read a key of `changes` as a path that the tree has."""
+    path: Path = ()
+    for step in key if isinstance(key, tuple) else (key,):
+        known = old.inside(path)
+        is_position = isinstance(step, (int, np.integer)) and isinstance(
+            old.at(path), (list, tuple)
+        )
+        if is_position and step not in known and -len(known) <= step < len(known):
+            step = list(known)[step]
+        if step not in known:
+            if key in old.inside(()):
+                return (key,)
+            raise NestError(f"at {format_path(path)}: {_lacking(step, known)}")
+        path = (*path, step)
+    return path
+
+
+def _lacking(step: Any, known: dict[Any, Any]) -> str:
+    if not known:
+        return f"there is no {step!r} to replace, since this has no parts"
+    shown = ", ".join(map(repr, list(known)[:8])) + ", ..." * (len(known) > 8)
+    fix = "; a path is a tuple of steps" * (isinstance(step, str) and "." in step)
+    return f"there is no {step!r} to replace, only {shown}{fix}"
+
+
+def _check_apart(changed: list[Path]) -> None:
+    seen: set[Path] = set()
+    for path in sorted(changed, key=len):
+        for length in range(len(path) + 1):
+            if path[:length] in seen:
+                outer = format_path(path[:length])
+                raise NestError(f"at {format_path(path)}: another change replaces all of {outer}")
+        seen.add(path)
+
+
+def _in_variables(path: Path, part: Any, old: Parts, values: dict[Any, tuple[Path, Any]]) -> Any:
+    """Note the arrays of a new part that are for Variables, and put those in their places."""
+    is_whole = is_variable(old.at(path)) and is_list_of_numbers(part)
+    leaves, node = engine().flatten(part, lambda x: is_whole or is_variable(x))
+    is_changed = False
+    for index, below in enumerate(paths(node)):
+        place, value = (*path, *below), leaves[index]
+        variable = old.at(place)
+        is_data = numeric_owner(value) or is_whole or isinstance(value, (int, float, complex))
+        if is_data and is_variable(variable):
+            first, earlier = values.setdefault(variable, (place, value))
+            if earlier is not value:
+                raise NestError(
+                    f"at {format_path(place)}: this Variable is tied to {format_path(first)}, "
+                    "but was given another value"
+                )
+            leaves[index], is_changed = variable, True
+    return engine().unflatten(node, leaves) if is_changed else part
+
+
+def _held(value: Any, before: Any) -> Any:
+    """NumPy arrays take a Variable's backend and device, and Python numbers its dtype too."""
+    source, backend = owner(type(value)), owner(type(before))
+    if backend is None or (source is not None and (source is backend or not source.is_host)):
+        return value
+    array = move(value, backend) if source else cast(value, dtype_of(before, backend), backend)
+    return place_with(array, backend, before)
+
+
+def _renewed(part: Any, renewed: dict[Any, Any]) -> Any:
+    """Put the new tree's Variables in a part that was taken from the old one, to keep its ties."""
+    leaves, node = engine().flatten(part, is_variable)
+    fresh = [renewed.get(leaf, leaf) if is_variable(leaf) else leaf for leaf in leaves]
+    return part if all(map(operator.is_, fresh, leaves)) else engine().unflatten(node, fresh)
+
+
+def _edited(tree: Any, edits: list[tuple[Path, Any]], depth: int) -> Any:
+    """Make the changes in a tree that nothing else holds."""
+    below: dict[Any, list[tuple[Path, Any]]] = {}
+    for path, part in edits:
+        if len(path) == depth:
+            return part
+        below.setdefault(path[depth], []).append((path, part))
+    if not below:
+        return tree
+    children = children_of(tree)
+    changed = {key: _edited(children[key], inner, depth + 1) for key, inner in below.items()}
+    if container_kind(type(tree)) in ("module", "object"):
+        tree.__dict__.update(changed)  # In place, since its attributes may be its own methods.
+        return tree
+    return engine().unflatten(top_of(tree), list({**children, **changed}.values()))
