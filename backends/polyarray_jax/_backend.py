@@ -17,7 +17,7 @@ from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
-from polyarray_jax._rows import JaxRows, stack
+from polyarray_jax._rows import JaxRows, put_on, stack
 
 
 class JaxBackend(Backend):
@@ -99,7 +99,7 @@ class JaxBackend(Backend):
             if isinstance(device, jax.Device) and _is_sharded(array):
                 # Put straight on one device, an array would keep the explicit axes in its type.
                 array = np.asarray(array)
-            array = jax.device_put(array, device)
+            array = put_on(array, device)
         # Copies are asynchronous, and the source may be a view of memory that is about to change.
         return jax.block_until_ready(array) if copy else array
 

@@ -141,6 +141,7 @@ EXPORTED(are_alike);
 EXPORTED(describe);
 EXPORTED(stack);
 EXPORTED(scatter);
+EXPORTED(write_row);
 EXPORTED(ravel);
 EXPORTED(fits);
 

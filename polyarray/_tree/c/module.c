@@ -38,7 +38,8 @@ static PyMethodDef functions[] = {
     ENTRY(unflatten), ENTRY(apply),   ENTRY(match),
     ENTRY(gather),    ENTRY(stack),   ENTRY(are_alike),
     ENTRY(describe),  ENTRY(scatter), ENTRY(ravel),
-    ENTRY(fits),      {NULL, NULL, 0, NULL},
+    ENTRY(fits),      ENTRY(write_row),
+    {NULL, NULL, 0, NULL},
 };
 
 static struct PyModuleDef definition = {
