@@ -35,6 +35,8 @@ from polyarray.backend import (
 in_transform: ContextVar[Backend | None] = ContextVar("polyarray_in_transform", default=None)
 """The backend of the innermost transform that is running its function."""
 
+_LARGE = 2**16
+
 
 class Variable:
     """A parameter or a piece of state, made by `pa.variable`. In a nest it stands for its array.
@@ -54,36 +56,71 @@ class Variable:
 
     @property
     def value(self) -> Any:
-        """The framework's own variable or array."""
+        """The framework's own variable or array.
+
+        >>> pa.variable([1.0], backend="torch").value
+        Parameter containing:
+        tensor([1.], requires_grad=True)
+        """
         return self._value
 
     @property
     def name(self) -> str | None:
-        """The name it was given, if any."""
+        """The name it was given, if any.
+
+        >>> pa.variable(0.5, name="rate").name
+        'rate'
+        """
         return self._settings[0]
 
     @property
     def trainable(self) -> bool:
-        """Whether it counts among the parameters, and has a gradient."""
+        """Whether it counts among the parameters, and has a gradient.
+
+        >>> pa.variable(0.5).trainable, pa.variable(0.5, trainable=False).trainable
+        (True, False)
+        """
         return self._settings[1]
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape of its array."""
+        """The shape of its array, as a plain tuple on every backend.
+
+        >>> pa.variable([[1, 2, 3]], backend="torch").shape
+        (1, 3)
+        """
         return self._backend().shape(self._value) or ()
 
     @property
     def dtype(self) -> DType:
-        """The NumPy dtype of its array."""
+        """The NumPy dtype of its array.
+
+        >>> pa.variable(0.5, backend="torch").dtype
+        dtype('float32')
+        """
         return dtype_of(self._value, self._backend())
 
     @property
     def device(self) -> Any:
-        """Where its array is, as `pa.device_of` gives it."""
+        """Where its array is, as `pa.device_of` gives it.
+
+        >>> pa.variable(0.5).device
+        'cpu:0'
+        """
         return device_of(self._value)
 
     def assign(self, value: Any) -> None:
-        """Write a copy of any framework's array of the same shape, cast to this dtype."""
+        """Write a copy of `value`, cast to this Variable's dtype.
+
+        Args:
+            value: Any framework's array, a Variable or Python numbers, of the same shape.
+                A cast that would lose more than rounding is a `ConversionError`.
+
+        >>> steps = pa.variable(0)
+        >>> steps.assign(steps.value + 1)
+        >>> int(steps.value)
+        1
+        """
         write([self], [self._prepare(value)])
 
     def __repr__(self) -> str:
@@ -188,8 +225,19 @@ def variable(
     if trainable and not is_inexact(dtype):
         raise ConversionError(f"a Variable of dtype {dtype} can't be trainable; cast it to a float")
     trainable = is_inexact(dtype) if trainable is None else bool(trainable)
-    array = cast(value, dtype, target, resolve_device(device, target), copy=True)
-    return _wrap(array, target, name, trainable)
+    return _wrap(
+        _own(value, dtype, target, resolve_device(device, target)), target, name, trainable
+    )
+
+
+def _own(value: Any, dtype: DType, target: Backend, device: Any) -> Array:
+    """Copy a value. A large constant, as a new replay buffer is, is made ready to be written."""
+    is_constant = type(value) is np.ndarray and value.size >= _LARGE and not any(value.strides)
+    if is_constant and (device is None or target.device_name(device) is not None):
+        array = target.rows.repeat(cast(value.flat[0], dtype, target, device), value.shape)
+        if array is not None:
+            return array
+    return cast(value, dtype, target, device, copy=True)
 
 
 def _natural_dtype(value: Any) -> DType:

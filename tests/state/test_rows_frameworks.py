@@ -1,0 +1,254 @@
+"""Rows under each transform, and the traps of each framework's in-place writes."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from support import f32, host, native_jit, plain
+
+import polyarray as pa
+from polyarray import nest
+
+X = np.float32([[1, 2], [3, 4], [5, 6]])
+
+
+class Scale(pa.Module):
+    def __init__(self, w):
+        self.w = w
+
+
+def updates(x, i):
+    """Use everything that changes rows, with `i` a 0-d index."""
+    xp = pa.array_namespace(x)
+    tree = {"x": x, "h": None}
+    row = nest.take(tree, i)
+    moved = nest.put(tree, i, nest.put(row, [0], {"x": x[0, :1] * 7, "h": None}))
+    summed = nest.put(x, xp.stack([i, i]), x[:2, :] ** 2, add=True)
+    across = nest.put(x, i % 2, x[:, 0] * 3, axis=1)
+    chosen = nest.where(x[:, 0] > 2, moved, nest.where([True, False, True], 2, tree))
+    scaled = nest.replace(Scale(chosen["x"]), {"w": summed * across}).w
+    padded, mask = nest.stack_padded([{"x": x}, {"x": x[:1, :] * 2}], fill=1)
+    filled = nest.stack([{"x": x}, {}], fill=3)
+    return (
+        chosen["x"] + scaled + xp.sum(nest.where(mask, padded, filled)["x"] * filled["x"], axis=0)
+    )
+
+
+def total(x, i):
+    return pa.array_namespace(x).sum(updates(x, i))
+
+
+def by_differences(i):
+    """The function is a cubic, for which this stencil is exact."""
+    steps = np.eye(6).reshape(6, 3, 2) / 8
+    at = [[total(X + k * step, np.int32(i)) for k in (-2, -1, 1, 2)] for step in steps]
+    return (np.array(at) @ [1, -8, 8, -1] * 8 / 12).reshape(3, 2)
+
+
+def test_updates_agree_with_numpy_under_every_transform(framework):
+    x, i = pa.convert([X, np.int32(-1)], framework)
+    expected, gradient = updates(X, np.int32(-1)).tolist(), by_differences(-1)
+    schemas = pa.VariableSchema([3, 2], "float32"), pa.VariableSchema([], "int32")
+    for fn in (
+        updates,
+        pa.jit(updates, fuse=framework == "tensorflow"),
+        pa.trace(updates, *schemas, backend=framework),
+        native_jit(framework, updates),
+    ):
+        assert plain(fn(x, i)) == expected
+    for fn in (pa.grad(total), pa.jit(pa.grad(total), fuse=False)):
+        np.testing.assert_allclose(host(fn(x, i)), gradient, rtol=1e-5)
+    xs, rows = np.stack([X, X * 2]), np.int32([-1, 0])
+    for axes, arguments in [
+        ((0, 0), (xs, rows)),
+        ((None, 0), (X, rows)),
+        ((0, None), (xs, rows[0])),
+    ]:
+        mapped = pa.vmap(updates, axes)
+        assert plain(mapped(*pa.convert(arguments, framework))) == mapped(*arguments).tolist()
+
+
+def test_put_and_where_keep_a_named_size_open(framework):
+    def reset(x, done, i):
+        return nest.where(done, 0, nest.put(x, i, nest.take(x, i) + 10))
+
+    shapes = [([pa.BATCH, 2], "float32"), ([pa.BATCH], "bool"), ([], "int32")]
+    traced = pa.trace(reset, *[pa.VariableSchema(*shape) for shape in shapes], backend=framework)
+    for size in (2, 3):
+        arguments = X[:size], np.arange(size) == 0, np.int32(-1)
+        assert plain(traced(*arguments)) == reset(*arguments).tolist()
+
+
+def test_the_value_that_where_drops_leaks_into_no_gradient(framework):
+    def loss(x):
+        dropped = pa.convert(np.full((3, 2), np.nan, np.float32), framework)
+        return pa.array_namespace(x).sum(nest.where([True] * 3, x * 2, x + dropped))
+
+    assert plain(pa.grad(loss)(pa.convert(X, framework))) == [[2, 2]] * 3
+
+
+OUT_OF_RANGE = [np.int32(3), np.int32(-4), np.int8(-6), np.uint32(2**32 - 1), np.int64(2**32 + 1)]
+
+
+@pytest.mark.parametrize("fuse", [False, True])
+def test_a_traced_index_out_of_range_touches_no_other_row(framework, fuse):
+    raises = framework == "torch" or (framework == "tensorflow" and not fuse)
+    jit = functools.partial(pa.jit, fuse=fuse)
+    jit = tf.function(jit_compile=True) if fuse and framework == "tensorflow" else jit
+    take, put = jit(nest.take), jit(lambda x, i, add: nest.put(x, i, f32(2) + 9, add=add))
+    with jax.enable_x64(True):
+        for index in OUT_OF_RANGE:
+            x, i = pa.convert([X, index], framework)
+            for fn, arguments in [(take, ()), (put, (False,)), (put, (True,))]:
+                if raises:
+                    with pytest.raises((IndexError, RuntimeError, tf.errors.InvalidArgumentError)):
+                        fn(x, i, *arguments)
+                elif fn is take:
+                    assert np.isnan(host(fn(x, i))).all()
+                else:
+                    assert plain(fn(x, i, *arguments)) == X.tolist()
+
+
+def test_a_traced_mask_points_to_where(framework):
+    with pytest.raises(pa.NestError, match="use nest.where"):
+        pa.jit(lambda x: nest.put(x, x > 0, x), fuse=False)(pa.convert(f32(2), framework))
+
+
+def address(variable):
+    return pa.convert(variable.value, "numpy", copy=False).ctypes.data
+
+
+def test_neither_call_moves_a_new_buffer(framework):
+    buffer = pa.VariableSchema([50_000, 2], "float32").variable(trainable=False, backend=framework)
+    rows, start = pa.convert(np.int32([0, 2]), framework), address(buffer)
+    sample = pa.jit(nest.take, fuse=False)
+    for n in range(3):
+        pa.assign(buffer, X[n], at=n)
+        for batch in (nest.take(buffer, rows), sample(buffer, rows), nest.take(buffer, 0)):
+            assert host(batch.value).any()
+        assert address(buffer) == start
+    assert plain(buffer.value[:3]) == X.tolist()
+
+
+@pytest.mark.parametrize("name", ["jax", "tensorflow"])
+def test_a_buffer_stays_on_its_device(name):
+    devices = ["cpu:1", "cpu:2"]
+    schema = pa.VariableSchema([50_000, 2], "float32")
+    buffer = [schema.variable(backend=name, device=device) for device in devices]
+    pa.assign(buffer, [pa.convert(X[0], name, device="cpu:3"), X[1]], at=1)
+    assert [x.device for x in buffer] == devices
+    assert plain(nest.leaves(nest.take(buffer, [1]))) == [[[1, 2]], [[3, 4]]]
+
+
+def test_jax_results_stay_on_their_device():
+    x = pa.convert(X, "jax", device="cpu:2")
+    for result in (
+        nest.put(x, 0, pa.convert(X[1], "jax", device="cpu:1")),
+        nest.where([True] * 3, 0, x),
+        nest.stack([x, x]),
+        nest.stack([None, x], fill=0),
+        nest.concatenate([x, x]),
+        nest.unstack(x),
+        nest.stack_padded([x, x[:1]]),
+    ):
+        assert {(pa.device_of(y), y.committed) for y in nest.leaves(result)} == {("cpu:2", True)}
+    assert not nest.stack(nest.unstack(jnp.asarray(X))).committed
+
+
+@pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
+def test_a_sharded_buffer_stays_sharded(axis_type):
+    mesh = jax.make_mesh((4,), ("rows",), (getattr(jax.sharding.AxisType, axis_type),))
+    sharding = jax.NamedSharding(mesh, jax.P("rows"))
+    buffer = pa.variable(f32(4, 2), backend="jax", device=sharding)
+    pa.assign(buffer, jnp.asarray(X), at=slice(1, None))
+    assert buffer.device.is_equivalent_to(sharding, 2)
+    assert plain(buffer.value) == [[0, 0], *X.tolist()]
+
+
+def test_a_jax_buffer_is_not_written_from_a_trace():
+    buffer = pa.variable(f32(2), backend="jax")
+    for fn in (
+        jax.jit(lambda x: pa.assign(buffer, 1.0, at=0)),
+        jax.jit(lambda x: pa.assign(buffer, 1.0, at=x.astype(int))),
+        jax.grad(lambda x: pa.assign(buffer, x, at=0) or x),
+    ):
+        with pytest.raises(pa.BackendError, match="must be pure"):
+            fn(1.0)
+    assert plain(buffer.value) == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "compiled"),
+    [
+        ("tensorflow", tf.function),
+        ("tensorflow", tf.function(jit_compile=True)),
+        ("torch", torch.compile),
+    ],
+)
+def test_a_frameworks_own_variable_is_written_in_its_own_compiled_function(name, compiled):
+    buffer = pa.variable(f32(3, 2), trainable=False, backend=name)
+    native, write = buffer.value, compiled(lambda x, i: pa.assign(buffer, x, at=i))
+    for row in (0, -1):
+        write(*pa.convert([X[row], np.int32(row)], name))
+    assert (buffer.value is native, plain(native)) == (True, [[1, 2], [0, 0], [5, 6]])
+
+
+def test_rows_of_a_torch_model_are_written_without_history():
+    table = torch.nn.Embedding(3, 2)
+    stale = (table.weight**2).sum()
+    pa.assign(table, {"weight": table.weight[[2, 0]] * 0 + 1}, at=[0, 1])
+    assert (table.weight.is_leaf, table.weight[:2].tolist()) == (True, [[1, 1]] * 2)
+    frozen = pa.variable(X, trainable=False, backend="torch")
+    for loss, target in [(stale, None), ((frozen.value * table.weight).sum(), frozen)]:
+        if target:
+            pa.assign(target, X[0], at=1)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_assignment_copies_values_that_overlap_its_target(framework):
+    memory = pa.convert(np.float32(np.arange(32)), "torch", copy=True)
+    target = [pa.variable(f32(16), backend=framework) for _ in range(2)]
+    if framework == "torch":
+        target[0].value.data, target[1].value.data = memory[16:], memory[:16]
+    views = [torch.from_numpy(half) for half in np.split(memory.numpy(), 2)]
+    pa.assign(target, pa.convert(views, framework, copy=False))
+    found = plain(nest.leaves(target))
+    assert found == [list(range(16)), list(range(16, 32))]
+    memory += framework != "torch"
+    assert plain(nest.leaves(target)) == found
+
+
+def test_a_new_length_costs_jax_no_compilation(caplog):
+    def round_trip(length):
+        rows = np.float32(np.arange(length * 3).reshape(length, 3))
+        items = nest.unstack(pa.convert(rows, "jax"))
+        assert plain(nest.stack(items)) == rows.tolist()
+        assert plain(nest.unstack(nest.stack(items, 1), 1)) == rows.tolist()
+        joined = nest.concatenate(items)
+        assert plain(nest.stack_padded([items[0], joined])[0])[1] == rows.ravel().tolist()
+
+    with jax.log_compiles():
+        round_trip(5)
+        jax.jit(lambda x: x + 1)(1)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        for length in (2, 32, 33, 70):
+            round_trip(length)
+    assert "Compiling" not in caplog.text
+
+
+def test_jax_stacks_long_lists_of_traced_arrays_keys_and_large_rows():
+    def loss(x):
+        return jnp.sum(nest.stack([x * n for n in range(70)], -1) * jnp.arange(70))
+
+    assert plain(jax.grad(loss)(jnp.ones(2))) == [sum(n * n for n in range(70))] * 2
+    keys = jax.random.split(jax.random.key(0), 3)
+    chosen = nest.where([True, False, True], keys, nest.put(keys, 1, keys[0]))
+    assert (nest.stack(nest.unstack(chosen)) == keys[jnp.array([0, 0, 2])]).all()
+    images = np.float32(np.arange(3 * 2**13).reshape(3, -1))
+    assert plain(nest.stack(nest.unstack(jnp.asarray(images)))) == images.tolist()
