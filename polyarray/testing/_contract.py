@@ -7,10 +7,11 @@ import pytest
 
 from polyarray.testing._array_laws import ArrayLaws
 from polyarray.testing._data_laws import DataLaws
+from polyarray.testing._row_laws import RowLaws
 from polyarray.testing._transform_laws import TransformLaws
 
 
-class BackendContract(ArrayLaws, DataLaws, TransformLaws):
+class BackendContract(ArrayLaws, DataLaws, RowLaws, TransformLaws):
     """The laws that every backend keeps. Subclass it, set `backend_name`, and run pytest.
 
     A law is skipped only for an optional part whose method the backend doesn't override.
