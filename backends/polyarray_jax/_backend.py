@@ -15,6 +15,7 @@ from jax import export
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
+from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 from polyarray_jax._rows import JaxRows, put_on, stack
@@ -23,6 +24,7 @@ from polyarray_jax._rows import JaxRows, put_on, stack
 class JaxBackend(Backend):
     name = "jax"
     rows = JaxRows()
+    generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
     mutable = False

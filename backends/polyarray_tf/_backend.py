@@ -12,6 +12,7 @@ import tensorflow as tf
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._nest import TensorFlowNest
 from polyarray_tf._rows import TensorFlowRows, assign
 
@@ -33,6 +34,7 @@ _EagerTensor = tf.__internal__.EagerTensor
 class TensorFlowBackend(Backend):
     name = "tensorflow"
     rows = TensorFlowRows()
+    generator = TensorFlowGenerator()
     xp = xp
     nest = TensorFlowNest()
     mutable = False

@@ -3,6 +3,7 @@
 `__all__` is public, and is all that a backend may use. The other names serve the layers above.
 """
 
+from polyarray.backend._constants import constant as constant
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -32,6 +33,7 @@ from polyarray.backend._dtypes import (
     private_copy as private_copy,
     promote as promote,
 )
+from polyarray.backend._generator import Draw, Generator
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -81,9 +83,11 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Draw",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
+    "Generator",
     "HostArray",
     "Nest",
     "Options",
