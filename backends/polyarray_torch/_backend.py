@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat.torch
 import torch
 
 from polyarray import Backend, ConversionError
@@ -15,6 +14,7 @@ from polyarray_torch import _autodiff, _foreign, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
+from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
 from polyarray_torch._rows import TorchRows, assign
 
@@ -31,7 +31,7 @@ class TorchBackend(Backend):
     name = "torch"
     rows = TorchRows()
     generator = TorchGenerator()
-    xp = array_api_compat.torch
+    xp = namespace
     nest = TorchNest()
     strided = True
     jit_takes_host = True
