@@ -14,7 +14,7 @@ class NumpyRows(Rows):
         if add:
             np.add.at(result, indices, values)
         else:
-            result[indices] = values
+            result[indices, ...] = values
         return result
 
     def write(self, arrays: list[Array], indices: HostArray, values: list[Any]) -> list[Array]:

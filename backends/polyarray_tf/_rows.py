@@ -8,8 +8,8 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from polyarray.backend import Array, HostArray, Rows
 from polyarray_tf import xp as tf_xp
+from polyarray_tf._transforms import EagerTensor
 
-_EagerTensor = tf.__internal__.EagerTensor
 _INT32_MAX = 2**31 - 1
 _WITHOUT_KERNELS = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 
@@ -64,7 +64,7 @@ class TensorFlowRows(Rows):
         return [tf_xp.take(array, positions, axis=axis) for array in arrays]
 
     def assign_at_once(self, variables: list[Array], values: list[Any]) -> bool:
-        is_eager = tf.executing_eagerly() and {_EagerTensor, ResourceVariable} >= {
+        is_eager = tf.executing_eagerly() and {EagerTensor, ResourceVariable} >= {
             *map(type, values)
         }
         if not (is_eager and _are_plain(variables)):

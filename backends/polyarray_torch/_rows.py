@@ -7,6 +7,7 @@ import torch
 
 from polyarray.backend import Array, HostArray, Rows
 from polyarray_torch import _modes
+from polyarray_torch._dtypes import from_host
 from polyarray_torch._layouts import overlap, sizes_if_alike
 
 _PLAIN = frozenset(_modes.PLAIN)
@@ -85,17 +86,11 @@ def _writing(variables: list[Array]) -> Any:
 
 def _write(arrays: list[Array], indices: Array, values: list[Any]) -> None:
     with _writing(arrays):
-        copies = [_tensor(x, array).to(array.device, copy=True) for array, x in zip(arrays, values)]
+        tensors = [from_host(x) if type(x) is np.ndarray else x for x in values]
+        copies = [x.to(array.device, copy=True) for array, x in zip(arrays, tensors)]
         for array, copy in zip(arrays, copies):
             bits = _SIGNED.get(array.dtype, array.dtype)
             array.view(bits).index_put_((indices.to(array.device),), copy.view(bits))
-
-
-def _tensor(value: Any, like: Array) -> Array:
-    if type(value) is not np.ndarray:
-        return value
-    data = torch.from_numpy(value.reshape(-1).view(np.uint8))  # torch takes no bfloat16 from NumPy.
-    return data.view(like.dtype).reshape(value.shape) if value.size else like.new_empty(value.shape)
 
 
 def assign(variables: list[Array], values: list[Array]) -> None:

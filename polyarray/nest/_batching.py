@@ -18,6 +18,7 @@ from polyarray.backend import (
 )
 from polyarray.nest._filling import fullest, widest
 from polyarray.nest._joiner import Joiner
+from polyarray.nest._places import Parts
 
 
 def stack(
@@ -135,7 +136,10 @@ def columns_of(
             if not (fills and difference.reason == "keys" and not difference.has):
                 first = "an earlier item" if none_fills and index > 1 else f"item {int(index == 0)}"
                 error = mismatch(difference, first, f"item {index}")
-                would_help = not fills and (difference.reason == "keys" or difference.leaf is None)
+                is_none = any(
+                    Parts(x).at(difference.path) is None for x in (items[0], items[index])
+                )
+                would_help = not fills and (difference.reason == "keys" or is_none)
                 raise NestError(f"{error}{fix * would_help}")
         rows.append([None if leaf is Missing else leaf for leaf in row] if differences else row)
     return node, [list(column) for column in zip(*rows)]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import ConversionError, NestError
-from polyarray._tree import Static, engine, paths
+from polyarray._tree import Static, container_kind, engine, paths
 from polyarray.backend import (
     Array,
     Backend,
@@ -44,6 +44,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
     {'h': array([[0, 0, 0],
            [1, 1, 1]], dtype=int8)}
     """
+    a, b = _as_number(a, b), _as_number(b, a)
     firsts, node = engine().flatten(b if _is_number(a) else a, None)
     if _is_number(a):
         firsts, seconds = _spread(a, firsts), firsts
@@ -69,6 +70,12 @@ def where(condition: Any, a: Any, b: Any) -> Any:
 
 def _is_number(value: Any) -> bool:
     return type(value) in _NUMBERS
+
+
+def _as_number(value: Any, other: Any) -> Any:
+    """Beside a container, a NumPy scalar can only mean what a Python number does."""
+    is_scalar = isinstance(value, (np.generic, np.ndarray)) and not value.ndim
+    return value.item() if is_scalar and container_kind(type(other)) else value
 
 
 def _spread(number: Any, leaves: list[Any]) -> list[Any]:

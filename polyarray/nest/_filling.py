@@ -74,11 +74,11 @@ def fullest(items: list[Any]) -> Any:
 
 
 def widest(items: list[Any]) -> Any:
-    """Do `fullest`, and give each mapping the keys that it lacks."""
-    present = [item for item in items if item is not None]
-    kind = container_kind(type(present[0])) if present else None
+    """Do `fullest` outside Modules, and give each mapping the keys that it lacks."""
+    present = [item for item in items if item is not None] or [None]
+    kind = container_kind(type(present[0]))
     if kind in (None, "module", "object"):
-        return fullest(present)
+        return present[0]
     top, opened = container_of(top_of(present[0])), list(map(children_of, present))
     if kind in ("dict", "mapping"):
         mappings = [item for item in present if container_kind(type(item)) in ("dict", "mapping")]

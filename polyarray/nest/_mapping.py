@@ -1,9 +1,18 @@
 """Calls a function on the leaves of one or more nests."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar, overload
 
 from polyarray._tree import IsLeaf, Node, engine, match, paths
+
+_Tree = TypeVar("_Tree")
+_Key = TypeVar("_Key")
+_Fn = Callable[..., Any]
+
+
+class _Array(Protocol):
+    @property
+    def ndim(self) -> Any: ...
 
 
 def _rows(node: Node, rest: tuple[Any, ...], is_leaf: IsLeaf) -> list[list[Any]]:
@@ -16,7 +25,16 @@ def _rows(node: Node, rest: tuple[Any, ...], is_leaf: IsLeaf) -> list[list[Any]]
     return rows
 
 
-def map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+# To a type checker, a tree keeps its class, but `fn` may give its leaves another.
+@overload
+def map(fn: _Fn, tree: _Array, *rest: Any, is_leaf: IsLeaf = None) -> Any: ...
+@overload
+def map(fn: _Fn, tree: dict[_Key, Any], *rest: Any, is_leaf: IsLeaf = None) -> dict[_Key, Any]: ...
+@overload
+def map(fn: _Fn, tree: list[Any], *rest: Any, is_leaf: IsLeaf = None) -> list[Any]: ...
+@overload
+def map(fn: _Fn, tree: _Tree, *rest: Any, is_leaf: IsLeaf = None) -> _Tree: ...
+def map(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """Call `fn` on the leaves at each place, in leaf order, and give a nest like `tree`.
 
     Every structure is checked before the first call.
@@ -29,7 +47,7 @@ def map(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -
     return chosen.apply(fn, node, [leaves, *_rows(node, rest, is_leaf)] if rest else [leaves])
 
 
-def map_with_path(fn: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
+def map_with_path(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """Like `map`, with each leaf's path as the first argument of `fn`.
 
     >>> nest.map_with_path(lambda path, x: path, {"a": [0]})

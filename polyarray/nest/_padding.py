@@ -19,7 +19,6 @@ from polyarray.backend import (
     get_backend,
     host_values,
     native_order,
-    numeric_owner,
     owner,
     place_with,
 )
@@ -27,6 +26,8 @@ from polyarray.nest._batching import as_list, backend_for, columns_of
 from polyarray.nest._filling import fill_value, full_on_host
 from polyarray.nest._joiner import Joiner, is_compiling
 from polyarray.nest._places import is_list_of_numbers
+
+_STACK_FIRST = "join an episode's steps with nest.stack first"
 
 
 def stack_padded(
@@ -50,6 +51,8 @@ def stack_padded(
     if not all(leaf is None or owner(type(leaf)) for leaf in first):
         items = list(map(_with_arrays, items))
         first, node = engine().flatten(items[0], None)
+    if all(type(item) is list for item in items) and len(set(map(len, items))) > 1:
+        raise NestError(f"the episodes are lists that differ in length; {_STACK_FIRST}")
     node, columns = columns_of(node, items)
     parts = [Joiner(column, node, place, 0, False) for place, column in enumerate(columns)]
     lengths = _lengths(node, parts)
@@ -113,7 +116,7 @@ def _first_sizes(node: Node, part: Joiner) -> list[int]:
             found = type(leaf).__name__ if source is None else f"shape {shape}"
             raise NestError(
                 f"at {format_path(paths(node)[part.place])}: expected item {item} to have an array "
-                f"of a known length, found {found}; join an episode's steps with nest.stack first"
+                f"of a known length, found {found}; {_STACK_FIRST}"
             )
         sizes.append(shape[0])
     return sizes
@@ -125,7 +128,7 @@ def _padded(part: Joiner, gaps: list[int], length: int, fill: Any, target: Backe
     source = owner(type(column[0]))
     if source is None:
         return None
-    if not is_compiling() and engine().are_alike(column) and numeric_owner(column[0]):
+    if not is_compiling() and engine().are_alike(column) and category(part.dtype(column[:1])):
         hosts = column if type(column[0]) is np.ndarray else source.rows.on_host(column)
         if hosts is not None:
             result = adopt(_on_host(part, hosts, gaps, length, fill), target)

@@ -17,6 +17,8 @@ from polyarray._tree import (
     paths,
 )
 
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+
 
 class Parts:
     """Opens each container of a tree once, however many paths go through it."""
@@ -51,14 +53,22 @@ def is_variable(part: Any) -> bool:
 def lists_at_leaves(node: Node, tree: Any) -> IsLeaf:
     """Give the `is_leaf` that keeps a list whole where `node` has a leaf, to stand for an array."""
     parts = Parts(tree)
-    lists = {id(part) for part in map(parts.at, paths(node)) if is_list_of_numbers(part)}
+    lists = {id(part) for part in map(parts.at, paths(node)) if is_array_like(part)}
     return lambda part: id(part) in lists
 
 
 def is_list_of_numbers(part: Any) -> bool:
-    return type(part) is list and all(
-        isinstance(x, (int, float, complex, np.number, np.bool_)) or is_list_of_numbers(x)
-        for x in part
+    return _is_made_of(part, (list,), _NUMBERS)
+
+
+def is_array_like(part: Any) -> bool:
+    """Tell whether a list or a tuple can stand for an array, where no container is expected."""
+    return _is_made_of(part, (list, tuple), (*_NUMBERS, np.ndarray))
+
+
+def _is_made_of(part: Any, sequences: tuple[type, ...], items: tuple[type, ...]) -> bool:
+    return type(part) in sequences and all(
+        isinstance(x, items) or _is_made_of(x, sequences, items) for x in part
     )
 
 

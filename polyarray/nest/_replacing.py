@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,12 @@ from polyarray.backend import (
     owner,
     place_with,
 )
-from polyarray.nest._places import Parts, is_list_of_numbers, is_variable, top_of
+from polyarray.nest._places import Parts, is_array_like, is_variable, top_of
+
+_Tree = TypeVar("_Tree")
 
 
-def replace(tree: Any, changes: Mapping[Any, Any]) -> Any:
+def replace(tree: _Tree, changes: Mapping[Any, Any]) -> _Tree:
     """Give a new nest or Module with other parts in some places.
 
     Args:
@@ -45,7 +47,8 @@ def replace(tree: Any, changes: Mapping[Any, Any]) -> Any:
             raise located(error, path) from error.__cause__
     result = engine().unflatten(node, leaves)
     renewed = dict(zip(variables, engine().flatten_with_state(result)[2]))
-    return _edited(result, [(path, _renewed(part, renewed)) for path, part in edits], 0)
+    edited: _Tree = _edited(result, [(path, _renewed(part, renewed)) for path, part in edits], 0)
+    return edited
 
 
 def _path(key: Any, old: Parts) -> Path:
@@ -86,7 +89,7 @@ def _check_apart(changed: list[Path]) -> None:
 
 def _in_variables(path: Path, part: Any, old: Parts, values: dict[Any, tuple[Path, Any]]) -> Any:
     """Note the arrays of a new part that are for Variables, and put those in their places."""
-    is_whole = is_variable(old.at(path)) and is_list_of_numbers(part)
+    is_whole = is_variable(old.at(path)) and is_array_like(part)
     leaves, node = engine().flatten(part, lambda x: is_whole or is_variable(x))
     is_changed = False
     for index, below in enumerate(paths(node)):

@@ -234,7 +234,8 @@ def _own(value: Any, dtype: DType, target: Backend, device: Any) -> Array:
     """Copy a value. A large constant, as a new replay buffer is, is made ready to be written."""
     is_constant = type(value) is np.ndarray and value.size >= _LARGE and not any(value.strides)
     if is_constant and (device is None or target.device_name(device) is not None):
-        array = target.rows.repeat(cast(value.flat[0], dtype, target, device), value.shape)
+        one = cast(value.flat[0], dtype, target, device)
+        array = None if target.is_traced(one) else target.rows.repeat(one, value.shape)
         if array is not None:
             return array
     return cast(value, dtype, target, device, copy=True)

@@ -68,6 +68,8 @@ class RowLaws(Laws):
             lambda: pa.convert(buffer, self.backend, copy=True).value,
             lambda: nest.take(buffer.value, slice(None)),
         ]
+        if not self.backend.variable_types:
+            readers.append(lambda: buffer.value[0, ...])
         for read in readers:
             pa.assign(buffer, start, at=slice(None))
             earlier = read()

@@ -76,9 +76,17 @@ def test_a_bad_episode_is_named(backend, second, options, message):
         nest.stack_padded(episodes, **options)
 
 
-@pytest.mark.parametrize("episodes", [[], [{}], [None], {"a": f32(2)}], ids=repr)
-def test_padding_needs_episodes_with_arrays(episodes):
-    with pytest.raises(pa.NestError):
+@pytest.mark.parametrize(
+    ("episodes", "message"),
+    [
+        ([], "at least one"),
+        ([{}, {}], "no arrays"),
+        ({"a": f32(2)}, "a list of nests"),
+        ([[{"a": f32(2)}], [{"a": f32(2)}] * 2], "with nest.stack first"),
+    ],
+)
+def test_padding_needs_episodes_of_arrays(episodes, message):
+    with pytest.raises(pa.NestError, match=message):
         nest.stack_padded(episodes)
 
 
@@ -123,6 +131,26 @@ def test_fill_stands_for_what_some_items_lack(backend):
 def test_a_fill_that_a_dtype_cannot_hold_is_an_error(backend, value, fill):
     with pytest.raises(pa.ConversionError, match=r"at info.x: \S+ can't hold "):
         nest.stack(pa.convert([{"info": {"x": value}}, {"info": {}}], backend), fill=fill)
+
+
+def test_the_error_names_fill_where_it_would_help():
+    for items in (
+        [{"h": None}, {"h": (1,)}],
+        [{"h": (1,)}, {"h": None}],
+        [1, None],
+        [{}, {"x": 1}],
+    ):
+        with pytest.raises(pa.NestError, match="fill="):
+            nest.stack(items)
+        nest.stack(items, fill=0)
+    with pytest.raises(pa.NestError, match="item 0 has a tuple$"):
+        nest.stack([(1,), [1]])
+
+
+def test_fill_keeps_ties():
+    w = pa.variable([1.0])
+    stacked = nest.stack([{"a": w, "b": w}, {"a": w, "b": w, "n": 1}], fill=0)
+    assert (stacked["a"] is stacked["b"], stacked["n"].tolist()) == (True, [0, 1])
 
 
 def test_fill_hides_no_other_difference():

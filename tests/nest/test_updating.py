@@ -108,6 +108,8 @@ def test_text_and_masks_are_kept():
     tree = {"id": np.array(["a", "b"]), "m": np.ma.array([1, 2], mask=[1, 0])}
     result = nest.put(tree, 1, {"id": "007", "m": 5})
     assert (result["id"].tolist(), result["m"].tolist()) == (["a", "007"], [None, 5])
+    assert nest.put(np.array([None, None]), 1, {2}).tolist() == [None, {2}]
+    assert type(nest.put(np.array([None]), 0, "a")[0]) is str
     assert nest.where([True, False], tree["id"], "007").tolist() == ["a", "007"]
     for call in (lambda: nest.put(tree["id"], 0, 7), lambda: nest.where(True, tree["id"], 0)):
         with pytest.raises(pa.ConversionError):
@@ -132,7 +134,8 @@ def test_where_covers_the_leading_axes_of_every_leaf(backend):
 
 def test_a_number_in_where_takes_the_others_dtype(backend):
     state = pa.convert({"h": np.float16([[1], [2]]), "t": np.uint8([5, 6]), "n": None}, backend)
-    for result in (nest.where([True, False], 0, state), nest.where([False, True], state, 0.0)):
+    results = [nest.where([True, False], zero, state) for zero in (0, np.float64(0), np.array(0))]
+    for result in (*results, nest.where([False, True], state, 0.0)):
         assert plain(result) == {"h": [[0], [2]], "t": [0, 6], "n": None}
         assert (host(result)["h"].dtype, host(result)["t"].dtype) == (np.float16, np.uint8)
     both = host(nest.where(pa.convert(np.True_, backend), {"x": 1, "y": 1}, {"x": 2, "y": 2.5}))

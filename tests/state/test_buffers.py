@@ -108,6 +108,7 @@ def test_a_bad_write_is_named_and_changes_nothing(backend, at, change, message):
 
 def test_a_list_is_checked_at_every_write(backend):
     buffer = pa.variable(f32(2, 2), backend=backend)
+    pa.assign(buffer, [f32(2), (0, 0)], at=range(2))
     pa.assign(buffer, [1, np.nan], at=0)
     with pytest.raises(pa.ConversionError, match="expected shape"):
         pa.assign(buffer, [3], at=0)

@@ -2,6 +2,7 @@
 
 import functools
 
+import array_api_compat
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -53,14 +54,16 @@ def test_updates_agree_with_numpy_under_every_transform(framework):
     x, i = pa.convert([X, np.int32(-1)], framework)
     expected, gradient = updates(X, np.int32(-1)).tolist(), by_differences(-1)
     schemas = pa.VariableSchema([3, 2], "float32"), pa.VariableSchema([], "int32")
+    # Eagerly, JAX would compile each of some hundred operations on its own.
+    run = jax.jit if framework == "jax" else lambda fn: fn
     for fn in (
-        updates,
+        run(updates),
         pa.jit(updates, fuse=framework == "tensorflow"),
         pa.trace(updates, *schemas, backend=framework),
         native_jit(framework, updates),
     ):
         assert plain(fn(x, i)) == expected
-    for fn in (pa.grad(total), pa.jit(pa.grad(total), fuse=False)):
+    for fn in (run(pa.grad(total)), pa.jit(pa.grad(total), fuse=False)):
         np.testing.assert_allclose(host(fn(x, i)), gradient, rtol=1e-5)
     xs, rows = np.stack([X, X * 2]), np.int32([-1, 0])
     for axes, arguments in [
@@ -69,7 +72,7 @@ def test_updates_agree_with_numpy_under_every_transform(framework):
         ((0, None), (xs, rows[0])),
     ]:
         mapped = pa.vmap(updates, axes)
-        assert plain(mapped(*pa.convert(arguments, framework))) == mapped(*arguments).tolist()
+        assert plain(run(mapped)(*pa.convert(arguments, framework))) == mapped(*arguments).tolist()
 
 
 def test_put_and_where_keep_a_named_size_open(framework):
@@ -98,7 +101,6 @@ OUT_OF_RANGE = [np.int32(3), np.int32(-4), np.int8(-6), np.uint32(2**32 - 1), np
 def test_a_traced_index_out_of_range_touches_no_other_row(framework, fuse):
     raises = framework == "torch" or (framework == "tensorflow" and not fuse)
     jit = functools.partial(pa.jit, fuse=fuse)
-    jit = tf.function(jit_compile=True) if fuse and framework == "tensorflow" else jit
     take, put = jit(nest.take), jit(lambda x, i, add: nest.put(x, i, f32(2) + 9, add=add))
     with jax.enable_x64(True):
         for index in OUT_OF_RANGE:
@@ -252,3 +254,30 @@ def test_jax_stacks_long_lists_of_traced_arrays_keys_and_large_rows():
     assert (nest.stack(nest.unstack(chosen)) == keys[jnp.array([0, 0, 2])]).all()
     images = np.float32(np.arange(3 * 2**13).reshape(3, -1))
     assert plain(nest.stack(nest.unstack(jnp.asarray(images)))) == images.tolist()
+
+
+def test_rows_move_under_a_transfer_guard():
+    buffer = pa.variable(f32(3, 2), backend="jax")
+    with jax.transfer_guard("disallow"):
+        pa.assign(buffer, X[1], at=1)
+        assert plain(nest.stack(nest.unstack(nest.take(buffer.value, [1])))) == [[3, 4]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "int64"])
+def test_take_along_axis_takes_any_integers(framework, dtype):
+    def chosen(q, actions):
+        return pa.array_namespace(q).take_along_axis(q, actions, axis=1)
+
+    for actions in (np.array([[1], [0], [1]], dtype), np.array([[1, 0, 1]], dtype)):
+        for fn in (chosen, pa.jit(chosen, fuse=False), native_jit(framework, chosen)):
+            found = fn(*pa.convert([X, actions], framework))
+            assert plain(found) == np.take_along_axis(X, actions, 1).tolist()
+
+
+def test_take_along_axis_on_torch_wraps_no_index_around():
+    xp, x = pa.get_backend("torch").xp, torch.tensor(X)
+    assert xp.take_along_axis(x, torch.tensor([[-3, -1]]), axis=0).tolist() == [[1, 6]]
+    for index in (3, -4):
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            xp.take_along_axis(x, torch.tensor([[index]]), axis=0)
+    assert array_api_compat.is_torch_namespace(xp)
