@@ -9,10 +9,24 @@ from typing import Any
 import numpy as np
 
 from polyarray import Backend, ConversionError
-from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec, impure
+from polyarray.backend import (
+    Array,
+    DType,
+    FlatFunction,
+    ForeignCall,
+    HostArray,
+    Loops,
+    Spec,
+    impure,
+)
 from polyarray_numpy._rows import NumpyRows
 
 __all__ = ["NumpyBackend"]
+
+
+class _Loops(Loops):
+    def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        return _call_pure(fn, arrays)
 
 
 class NumpyBackend(Backend):
@@ -21,6 +35,7 @@ class NumpyBackend(Backend):
     name = "numpy"
     rows = NumpyRows()
     strided = True
+    loops = _Loops()
 
     @functools.cached_property
     def xp(self) -> Any:

@@ -13,6 +13,7 @@ from polyarray.backend._default import (
     set_backend as set_backend,
     use_backend as use_backend,
 )
+from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._devices import (
     device_of as device_of,
     place_of as place_of,
@@ -48,6 +49,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._loops import Loops
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -84,12 +86,14 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Derivatives",
     "Draw",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
     "Generator",
     "HostArray",
+    "Loops",
     "Nest",
     "Options",
     "Rows",
