@@ -281,3 +281,52 @@ def test_take_along_axis_on_torch_wraps_no_index_around():
         with pytest.raises(RuntimeError, match="out of bounds"):
             xp.take_along_axis(x, torch.tensor([[index]]), axis=0)
     assert array_api_compat.is_torch_namespace(xp)
+
+
+def collect(start, rewards, scale):
+    """Fill a buffer and keep a running total in a scan, resetting the total as episodes end."""
+
+    def step(carry, reward):
+        buffer, memory, time = carry
+        buffer = nest.put(buffer, time % 3, {"r": reward * scale + memory.w.value})
+        grown = nest.replace(memory, {"w": memory.w.value + nest.take(buffer, time % 3)["r"]})
+        return (buffer, nest.where(reward[0] > 4, 0, grown), time + 1), grown.w.value
+
+    (buffer, _, _), totals = pa.scan(step, ({"r": rewards[:3, :] * 0}, start, 0), rewards)
+    added = pa.cond(
+        scale > 0, lambda x: nest.put(x, [0, 0], totals[:2, :], add=True), abs, buffer["r"]
+    )
+    return pa.array_namespace(added).sum(added) + totals[-1, 0]
+
+
+def test_updates_work_inside_loops(framework):
+    start, rewards, scale = Scale(pa.variable([1.0, 2.0])), np.concatenate([X, X]), np.float32(2)
+    expected = collect(start, rewards, scale)
+    slopes = [
+        collect(nest.map(w.__add__, start), rewards, scale) - expected for w in np.eye(2, dtype="f")
+    ]
+    arguments = pa.convert((start, rewards, scale), framework)
+    both = pa.value_and_grad(collect)
+    for fn in (both, pa.jit(both, fuse=False)):
+        value, gradient = fn(*arguments)
+        assert (plain(value), plain(gradient.w.value)) == (expected, slopes)
+    batch = nest.stack([arguments[1], arguments[1] * 2])
+    mapped = pa.jit(pa.vmap(collect, (None, 0, None)), fuse=False)(
+        arguments[0], batch, arguments[2]
+    )
+    assert plain(mapped) == [expected, collect(start, rewards * 2, scale)]
+
+
+def test_put_works_in_a_while_loop_and_in_forward_mode(framework):
+    def doubled(x):
+        def step(carry):
+            return carry[0] + 1, nest.put(carry[1], carry[0], nest.take(carry[1], carry[0]) * 2)
+
+        return pa.while_loop(lambda carry: carry[0] < 2, step, (0, x))[1]
+
+    def masked(x):
+        return nest.where(x[:, 0] > 4, 0, nest.put(x, [0], x[2:, :] ** 2))
+
+    x = pa.convert(X, framework)
+    assert plain(pa.jit(doubled, fuse=False)(x)) == [[2, 4], [6, 8], [5, 6]]
+    assert plain(pa.jvp(masked, (x,), (x * 0 + 1,))[1]) == [[10, 12], [1, 1], [0, 0]]
