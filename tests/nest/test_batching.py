@@ -2,6 +2,7 @@ import collections
 import pickle
 
 import gymnasium
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
@@ -89,7 +90,7 @@ def test_differing_dtypes_promote_as_in_numpy(backend):
         for join, reference in [(nest.stack, np.stack), (nest.concatenate, np.concatenate)]:
             found = host(join([pa.convert(items[0], backend), items[1]]))
             np.testing.assert_array_equal(found, reference(items), strict=True)
-    halves = pa.convert([np.ones(1, "bfloat16"), np.ones(1, "float16")], backend)
+    halves = pa.convert([np.ones(1, ml_dtypes.bfloat16), np.ones(1, "float16")], backend)
     assert host(nest.stack(halves)).dtype == np.float32
 
 
