@@ -3,7 +3,7 @@
 `__all__` is public, and is all that a backend may use. The other names serve the layers above.
 """
 
-from polyarray.backend._constants import constant as constant
+from polyarray.backend._constants import constant as constant, known_values as known_values
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -75,6 +75,7 @@ from polyarray.backend._registry import (
     share_class as share_class,
     type_caches as type_caches,
 )
+from polyarray.backend._reversal import FinishedScan
 from polyarray.backend._rows import Rows
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
@@ -88,6 +89,7 @@ __all__ = [
     "DType",
     "Derivatives",
     "Draw",
+    "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",

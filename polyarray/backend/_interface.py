@@ -133,13 +133,13 @@ class Backend(ABC):
     """Whether `from_host` can share memory that has positive strides but is not in C order."""
     variable_types: tuple[type, ...] = ()
     """The array types that optimizers hold on to, and that `assign` writes in place."""
-    generator: Generator = Generator()
-    """Faster ways to the bits of `polyarray.random`."""
     jit_takes_host: bool = False
     """Whether what `jit` gives also takes NumPy arrays of stored dtypes that nothing else holds.
 
     It is read once for each value of `modes`.
     """
+    generator: Generator = Generator()
+    """Faster ways to the bits of `polyarray.random`."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
