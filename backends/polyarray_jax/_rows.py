@@ -1,5 +1,6 @@
 """How rows of an array are read and written."""
 
+import contextlib
 import functools
 import weakref
 from typing import Any
@@ -40,9 +41,16 @@ class JaxRows(Rows):
     def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
         return list(_take(arrays, _sendable(indices), axis)) if _are_together(arrays) else None
 
-    def on_host(self, arrays: list[Array]) -> list[HostArray] | None:
+    def on_host(self, arrays: list[Array]) -> Any:
         # Any operation on the device is compiled again for each new length.
-        return list(map(np.asarray, arrays)) if _are_on_host(arrays) else None
+        if not _are_on_host(arrays):
+            return None
+        first, types = arrays[0], [array.aval for array in arrays]
+        if first.nbytes < _LARGE_ROW and types.count(first.aval) == len(types):
+            # This reads them in a third of the time, unless the dtype has no buffer format.
+            with contextlib.suppress(BufferError, TypeError):
+                return np.ndarray((len(arrays), *first.shape), first.dtype, b"".join(arrays))
+        return list(map(np.asarray, arrays))
 
     def unstack(self, xp: Any, array: Array, axis: int) -> Any:
         if not _are_on_host([array]):

@@ -76,8 +76,8 @@ class Rows:
         """
         return None
 
-    def on_host(self, arrays: list[Array]) -> list[HostArray] | None:
-        """Give the values of arrays of one type and dtype, if NumPy joins them sooner."""
+    def on_host(self, arrays: list[Array]) -> Any:
+        """Give the values of arrays of one dtype, listed or stacked, if NumPy joins them sooner."""
         return None
 
     def unstack(self, xp: Any, array: Array, axis: int) -> Any:

@@ -107,12 +107,12 @@ class Joiner:
                 raise
             raise self._error(f"{source.name} can't join the items: {error}") from error
 
-    def _alike(self, hosts: list[Any]) -> Any:
-        """Join plain NumPy arrays that have one dtype."""
+    def _alike(self, hosts: Any) -> Any:
+        """Join what `Rows.on_host` gave."""
         try:
             if self.stacking and self.axis == 0 and hosts[0].nbytes < 1024:
-                return np.array(hosts)  # It takes a third of the time that `np.stack` does.
-            return _join_on_host(hosts, self.axis, self.stacking)
+                return np.asarray(hosts)  # It takes a third of the time that `np.stack` does.
+            return _join_on_host(list(map(np.asarray, hosts)), self.axis, self.stacking)
         except (ValueError, IndexError):
             self.check_shapes()
             raise

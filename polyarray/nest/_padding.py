@@ -131,7 +131,7 @@ def _padded(part: Joiner, gaps: list[int], length: int, fill: Any, target: Backe
     if not is_compiling() and engine().are_alike(column) and category(part.dtype(column[:1])):
         hosts = column if type(column[0]) is np.ndarray else source.rows.on_host(column)
         if hosts is not None:
-            result = adopt(_on_host(part, hosts, gaps, length, fill), target)
+            result = adopt(_on_host(part, list(hosts), gaps, length, fill), target)
             return place_with(result, target, column[0]) if source is target else result
     part.check_shapes()
     dtype, row = part.dtype(column), (source.shape(column[0]) or ())[1:]

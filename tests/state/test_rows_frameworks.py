@@ -244,6 +244,16 @@ def test_a_new_length_costs_jax_no_compilation(caplog):
     assert "Compiling" not in caplog.text
 
 
+@pytest.mark.parametrize("dtype", ["bool", "float16", "bfloat16", "int4", "complex64"])
+@pytest.mark.parametrize("shape", [(), (0,), (2, 3)])
+def test_jax_joins_any_dtype_and_shape_through_the_host(dtype, shape):
+    expected = (np.arange(3 * int(np.prod(shape))) % 5).astype(dtype).reshape(*shape, 3)
+    items = nest.unstack(pa.convert(expected, "jax"), -1)
+    for axis in (0, -1):
+        found = host(nest.stack(items, axis))
+        np.testing.assert_array_equal(found, np.moveaxis(expected, -1, axis), strict=True)
+
+
 def test_jax_stacks_long_lists_of_traced_arrays_keys_and_large_rows():
     def loss(x):
         return jnp.sum(nest.stack([x * n for n in range(70)], -1) * jnp.arange(70))
