@@ -85,6 +85,7 @@ from polyarray.backend._registry import (
     type_caches as type_caches,
 )
 from polyarray.backend._reversal import FinishedScan
+from polyarray.backend._rows import Rows
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -115,6 +116,7 @@ __all__ = [
     "Nest",
     "Options",
     "Program",
+    "Rows",
     "Spec",
     "Unflatten",
     "impure",

@@ -13,6 +13,7 @@ from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._generator import Generator
 from polyarray.backend._hosting import Hosting
 from polyarray.backend._loops import Loops
+from polyarray.backend._rows import Rows
 
 Array = Any
 DType = np.dtype[Any]
@@ -146,6 +147,8 @@ class Backend(ABC):
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
     """How a user stops `narrow` from narrowing."""
+    rows: Rows = Rows()
+    """How rows of an array are read and written."""
 
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
