@@ -5,6 +5,7 @@ nav:
   - backends.md
   - conversion.md
   - nests.md
+  - data.md
   - schemas.md
   - modules.md
   - checkpoints.md

@@ -1,5 +1,6 @@
 """How rows of an array are read and written."""
 
+import collections
 import contextlib
 import functools
 import weakref
@@ -12,9 +13,11 @@ import numpy as np
 from polyarray.backend import Array, HostArray, Rows
 
 _CHUNK = 32
-"""Compiling takes more than linear time in the number of arrays, so no program gets more."""
+"""Compiling takes more than linear time in the number of arrays, so a new length is cut up."""
 _LARGE_ROW = 2**14
+_LONGEST, _OFTEN = 512, 100
 
+_lengths: collections.Counter[int] = collections.Counter()
 _aliases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
@@ -43,7 +46,7 @@ class JaxRows(Rows):
 
     def on_host(self, arrays: list[Array]) -> Any:
         # Any operation on the device is compiled again for each new length.
-        if not _are_on_host(arrays):
+        if _is_usual(arrays) or not _are_on_host(arrays):
             return None
         first, types = arrays[0], [array.aval for array in arrays]
         if first.nbytes < _LARGE_ROW and types.count(first.aval) == len(types):
@@ -75,8 +78,17 @@ def put_on(array: Array, device: Any) -> Array:
     return moved
 
 
+def _is_usual(arrays: list[Array]) -> bool:
+    """Tell whether a length has come up so often that to compile for it saves time."""
+    count = len(arrays)
+    if count > _LONGEST:
+        return False
+    _lengths[count] += 1
+    return _lengths[count] > _OFTEN and not getattr(arrays[0], "weak_type", False)
+
+
 def stack(arrays: list[Array], axis: int) -> Array:
-    if len(arrays) <= _CHUNK:
+    if len(arrays) <= _CHUNK or _lengths[len(arrays)] > _OFTEN:
         return _stack(arrays, axis)
     chunks = [_stack(arrays[i : i + _CHUNK], axis) for i in range(0, len(arrays), _CHUNK)]
     return jnp.concatenate(chunks, axis)

@@ -34,8 +34,12 @@ class NumpyBackend(Backend):
 
     name = "numpy"
     rows = NumpyRows()
+    is_host = True
     strided = True
     loops = _Loops()
+
+    def __init_subclass__(cls) -> None:
+        cls.is_host = cls.name == NumpyBackend.name
 
     @functools.cached_property
     def xp(self) -> Any:

@@ -158,6 +158,7 @@ def mismatch(difference: Difference, first: str, second: str) -> NestError:
         text = f"{second} has length {len(found[4])}, but {first} has length {len(expected[4])}"
     elif reason == "tie":
         text = f"{first} ties this Variable to an earlier one, but {second} has two values for them"
+        text += "; to keep them apart, give each place a Variable of its own"
     elif reason == "static" and expected[0] != STATIC:
         text = f"the {expected[1].__name__} in {second} has other static data than in {first}"
     else:

@@ -1,6 +1,5 @@
 """What a backend supplies."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -120,6 +119,8 @@ class Backend(ABC):
     """The framework's import name, which is also the name of the entry point."""
     xp: Any
     """The Array API namespace."""
+    is_host: bool = False
+    """Whether this is the backend of host memory, which defers to any other."""
     nest: Nest | None = None
     """The framework's containers, if it has a registry of them."""
     mutable: bool = True
@@ -152,11 +153,6 @@ class Backend(ABC):
 
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
-
-    @functools.cached_property
-    def is_host(self) -> bool:
-        """Whether this is the backend of host memory, which defers to any other."""
-        return self.name == HOST
 
     # Arrays
 

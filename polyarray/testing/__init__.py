@@ -9,6 +9,9 @@ pytest.register_assert_rewrite(
     "polyarray.testing._laws",
     "polyarray.testing._array_laws",
     "polyarray.testing._data_laws",
+    "polyarray.testing._key_laws",
+    "polyarray.testing._loop_laws",
+    "polyarray.testing._model_laws",
     "polyarray.testing._row_laws",
     "polyarray.testing._transform_laws",
 )
