@@ -44,9 +44,9 @@ class JaxRows(Rows):
     def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
         return list(_take(arrays, _sendable(indices), axis)) if _are_together(arrays) else None
 
-    def on_host(self, arrays: list[Array]) -> Any:
+    def on_host(self, arrays: list[Array], stacking: bool) -> Any:
         # Any operation on the device is compiled again for each new length.
-        if _is_usual(arrays) or not _are_on_host(arrays):
+        if (stacking and _is_usual(arrays)) or not _are_on_host(arrays):
             return None
         first, types = arrays[0], [array.aval for array in arrays]
         if first.nbytes < _LARGE_ROW and types.count(first.aval) == len(types):

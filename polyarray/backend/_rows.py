@@ -76,7 +76,7 @@ class Rows:
         """
         return None
 
-    def on_host(self, arrays: list[Array]) -> Any:
+    def on_host(self, arrays: list[Array], stacking: bool) -> Any:
         """Give the values of arrays of one dtype, listed or stacked, if NumPy joins them sooner."""
         return None
 

@@ -92,7 +92,7 @@ class Joiner:
         return common
 
     def _native(self, arrays: list[Array], source: Backend) -> Array:
-        if not is_compiling() and (hosts := source.rows.on_host(arrays)) is not None:
+        if not is_compiling() and (hosts := source.rows.on_host(arrays, self.stacking)) is not None:
             return place_with(adopt(self._alike(hosts), source), source, arrays[0])
         if not self.stacking or is_compiling():
             self.check_shapes()  # `concat` skips some empty arrays whatever their shape.

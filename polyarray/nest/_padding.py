@@ -129,7 +129,7 @@ def _padded(part: Joiner, gaps: list[int], length: int, fill: Any, target: Backe
     if source is None:
         return None
     if not is_compiling() and engine().are_alike(column) and category(part.dtype(column[:1])):
-        hosts = column if type(column[0]) is np.ndarray else source.rows.on_host(column)
+        hosts = column if type(column[0]) is np.ndarray else source.rows.on_host(column, False)
         if hosts is not None:
             result = adopt(_on_host(part, list(hosts), gaps, length, fill), target)
             return place_with(result, target, column[0]) if source is target else result
