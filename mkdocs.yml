@@ -8,6 +8,7 @@ nav:
   - modules.md
   - checkpoints.md
   - transforms.md
+  - ops.md
   - tensorflow-array-api.md
   - mixed.md
   - coming-from.md

@@ -1,6 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import _moved as _moved, nest, params
+from polyarray import _moved as _moved, nest, ops, params
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -68,6 +68,7 @@ __all__ = [
     "jit",
     "load",
     "nest",
+    "ops",
     "params",
     "partition",
     "register_backend",
@@ -84,4 +85,4 @@ __all__ = [
 ]
 
 _keep_unconverted(globals()[name] for name in __all__)
-_keep_unconverted(vars(module)[name] for module in (nest, params) for name in module.__all__)
+_keep_unconverted(vars(module)[name] for module in (nest, ops, params) for name in module.__all__)

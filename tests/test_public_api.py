@@ -7,7 +7,10 @@ from pathlib import Path
 import polyarray as pa
 
 LIST = Path(__file__).with_name("public_api.txt")
-CORE = ["polyarray", *[f"polyarray.{name}" for name in ("nest", "params", "backend", "testing")]]
+CORE = [
+    "polyarray",
+    *[f"polyarray.{name}" for name in ("nest", "ops", "params", "backend", "testing")],
+]
 FRAMEWORK_MODULES = {
     "numpy": ["polyarray_numpy"],
     "jax": ["polyarray_jax"],

@@ -15,6 +15,7 @@ from jax import export
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
 from polyarray_jax._foreign import call_foreign, conjugate, exporting
+from polyarray_jax._kernels import JaxKernels
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 
@@ -24,6 +25,7 @@ class JaxBackend(Backend):
     xp = jnp
     nest = JaxNest()
     mutable = False
+    kernels = JaxKernels()
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"

@@ -12,6 +12,7 @@ import tensorflow as tf
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._kernels import TensorFlowKernels
 from polyarray_tf._nest import TensorFlowNest
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -34,6 +35,7 @@ class TensorFlowBackend(Backend):
     xp = xp
     nest = TensorFlowNest()
     mutable = False
+    kernels = TensorFlowKernels()
     alignment = 64
     variable_types = (tf.Variable,)
     placeholder_types = (tf.TensorSpec,)

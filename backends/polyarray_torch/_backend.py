@@ -15,6 +15,7 @@ from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
 from polyarray_torch._history import History
+from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._nest import TorchNest
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -42,6 +43,7 @@ class TorchBackend(Backend):
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
+    kernels = TorchKernels()
     variable_types = (torch.nn.Parameter,)
 
     _options = Options()

@@ -46,6 +46,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._kernels import Kernels
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -84,6 +85,7 @@ __all__ = [
     "Flatten",
     "ForeignCall",
     "HostArray",
+    "Kernels",
     "Nest",
     "Options",
     "Spec",

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from polyarray._errors import BackendError
+from polyarray.backend._kernels import Kernels
 
 Array = Any
 DType = np.dtype[Any]
@@ -116,6 +117,8 @@ class Backend(ABC):
     """The Array API namespace."""
     nest: Nest | None = None
     """The framework's containers, if it has a registry of them."""
+    kernels: Kernels | None = None
+    """The framework's own kernels for `polyarray.ops`."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
     alignment: int = 1

@@ -1,0 +1,3 @@
+"""What the Array API lacks and models need."""
+
+__all__: list[str] = []
