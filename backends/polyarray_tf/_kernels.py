@@ -1,7 +1,123 @@
-"""The framework's own kernels for `polyarray.ops`."""
+"""TensorFlow's own kernels for `polyarray.ops`."""
 
-from polyarray.backend import Kernels
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polyarray.backend import Array, Kernels
+from polyarray_tf import _windows, xp
+from polyarray_tf._windows import is_precise
+
+raw = tf.raw_ops
+_EagerTensor = tf.__internal__.EagerTensor
+
+
+def _values(x: Array) -> Any:
+    """View the values if that is cheap, and is missed by no graph. Otherwise give `None`."""
+    is_readable = type(x) is _EagerTensor and tf.executing_eagerly() and "CPU" in x.device
+    return x._numpy() if is_readable else None
+
+
+def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array | None:
+    """Run a kernel of the last axis that gives NaN for a row of `-inf`, and put `fill` there."""
+    if not is_precise(x):
+        return None
+    if axis != len(x.shape) - 1:
+        return xp.moveaxis(
+            _masking(kernel, xp.moveaxis(x, axis, -1), len(x.shape) - 1, fill), -1, axis
+        )
+    if _values(x) is not None:
+        result = kernel(logits=x)
+        if not np.isnan(result._numpy()[..., 0]).any():
+            return result
+    is_masked = xp.equal(xp.max(tf.stop_gradient(x), axis=-1, keepdims=True), -math.inf)
+    return xp.where(is_masked, fill, kernel(logits=xp.where(is_masked, 0.0, x)))
 
 
 class TensorFlowKernels(Kernels):
-    pass
+    conv = staticmethod(_windows.conv)
+    max_pool = staticmethod(_windows.max_pool)
+    avg_pool = staticmethod(_windows.avg_pool)
+
+    def relu(self, x: Array) -> Array | None:
+        return raw.Relu(features=x) if x.dtype.is_floating else None
+
+    def sigmoid(self, x: Array) -> Array:
+        return raw.Sigmoid(x=x)
+
+    def softplus(self, x: Array) -> Array | None:
+        return raw.Softplus(features=x) if is_precise(x) else None
+
+    def erf(self, x: Array) -> Array:
+        # In float64 the kernel gives NaN for an infinity.
+        return raw.Erf(x=xp.clip(x, -30.0, 30.0) if x.dtype is tf.float64 else x)
+
+    def gelu(self, x: Array, approximate: bool) -> Array | None:
+        # Its constants are float32, and a cube that overflows makes its gradient NaN.
+        values = _values(x) if x.dtype is tf.float32 else None
+        fits = values is not None and np.vdot(values, values) < 1e20
+        return tf.nn.gelu(x, approximate) if fits else None
+
+    def softmax(self, x: Array, axis: int) -> Array | None:
+        return _masking(raw.Softmax, x, axis, 0.0)
+
+    def log_softmax(self, x: Array, axis: int) -> Array | None:
+        return _masking(raw.LogSoftmax, x, axis, -math.inf)
+
+    def top_k(self, x: Array, k: int) -> tuple[Array, Array] | None:
+        if not x.dtype.is_floating or x.dtype is tf.float64 or k == 0:
+            return None
+        values = _values(x)
+        if values is not None and not np.isnan(values).any():
+            best, indices = raw.TopKV2(input=x, k=k)
+        else:
+            # One NaN would disorder the numbers around it. In float64 there is room above them.
+            wide = tf.cast(tf.stop_gradient(x), tf.float64)
+            keys = xp.where(xp.isnan(wide), math.inf, xp.minimum(wide, 1e300))
+            indices = raw.TopKV2(input=keys, k=k).indices
+            best = xp.take_along_axis(x, indices)
+        return best, raw.Cast(x=indices, DstT=tf.int64)
+
+    def einsum(self, *arrays: Array, pattern: str) -> Array | None:
+        terms = pattern.partition("->")[0].split(",")
+        # XLA takes no diagonals.
+        if not is_precise(arrays[0]) or any(len(set(term)) < len(term) for term in terms):
+            return None
+        if arrays[0].dtype.is_unsigned:
+            return None
+        if len(arrays) > 2:
+            return tf.einsum(pattern, *arrays)
+        return raw.Einsum(inputs=arrays, equation=pattern)
+
+    def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: complex) -> Array | None:
+        if len(widths) > 6:
+            return None
+        paddings = np.array(widths, np.int32)
+        return raw.PadV2(
+            input=x, paddings=paddings, constant_values=xp.asarray(value, dtype=x.dtype)
+        )
+
+    def attention(
+        self, q: Array, k: Array, v: Array, mask: Array | None, causal: bool
+    ) -> Array | None:
+        """Find the queries that attend to no key in the mask, which is smaller than the scores."""
+        if not is_precise(q) or 0 in k.shape.as_list():
+            return None
+        scores = raw.Einsum(
+            inputs=[xp.multiply(q, q.shape[3] ** -0.5), k], equation="bqhd,bkhd->bhqk"
+        )
+        attends = None
+        if causal:
+            lengths = [tf.shape(x)[1] if x.shape[1] is None else x.shape[1] for x in (q, k)]
+            seen = xp.tril(xp.ones(tuple(lengths), dtype=tf.bool))
+        if mask is not None:
+            seen = xp.logical_and(mask, seen) if causal else mask
+            attends = xp.any(seen, axis=-1, keepdims=True)
+            seen = xp.logical_or(seen, xp.logical_not(attends))
+        if causal or mask is not None:
+            scores = xp.add(scores, xp.where(seen, xp.asarray(0.0, dtype=q.dtype), -math.inf))
+        result = raw.Einsum(inputs=[raw.Softmax(logits=scores), v], equation="bhqk,bkhd->bqhd")
+        return result if attends is None else xp.where(xp.moveaxis(attends, 1, 2), result, 0.0)

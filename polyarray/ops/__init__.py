@@ -1,3 +1,28 @@
 """What the Array API lacks and models need."""
 
-__all__: list[str] = []
+from polyarray.ops._attention import attention
+from polyarray.ops._einsum import einsum
+from polyarray.ops._elementwise import erf, gelu, relu, sigmoid, softplus
+from polyarray.ops._rows import layer_norm, log_softmax, logsumexp, softmax, top_k
+from polyarray.ops._shapes import one_hot, pad
+from polyarray.ops._windows import avg_pool, conv, max_pool
+
+__all__ = [
+    "attention",
+    "avg_pool",
+    "conv",
+    "einsum",
+    "erf",
+    "gelu",
+    "layer_norm",
+    "log_softmax",
+    "logsumexp",
+    "max_pool",
+    "one_hot",
+    "pad",
+    "relu",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "top_k",
+]

@@ -1,0 +1,77 @@
+"""Convolution and pooling, on views that keep the channels last in memory.
+
+The kernels for one spatial axis would copy to another layout, so that case is left to the core.
+"""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from polyarray.backend import Array
+
+Sizes = tuple[int, ...]
+Pairs = tuple[tuple[int, int], ...]
+
+
+def conv(
+    x: Array, kernel: Array, stride: Sizes, padding: Pairs, dilation: Sizes, groups: int
+) -> Array | None:
+    if x.ndim == 3 or any([before != after for before, after in padding]):
+        return None
+    run = torch.conv2d if x.ndim == 4 else torch.conv3d
+    weight, ends = _outputs_first(kernel).movedim(-1, 1), [before for before, _ in padding]
+    return run(x.movedim(-1, 1), weight, None, stride, ends, dilation, groups).movedim(1, -1)
+
+
+def _outputs_first(kernel: Array) -> Array:
+    is_large = kernel.numel() >= 2**16 and kernel.is_cpu and kernel.is_contiguous()
+    if (
+        not is_large
+        or torch.compiler.is_dynamo_compiling()
+        or torch._C._are_functorch_transforms_active()
+    ):
+        return kernel.movedim(-1, 0)
+    # The convolution would copy a strided view element by element, which can take longer than the
+    # arithmetic. Shuffling the channels of one pixel is a transpose too, and is vectorized.
+    *window, outputs = kernel.shape
+    pixel = kernel.view(1, 1, 1, -1).movedim(-1, 1)
+    return (
+        torch.channel_shuffle(pixel, kernel.numel() // outputs)
+        .movedim(1, -1)
+        .view(outputs, *window)
+    )
+
+
+def max_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array | None:
+    options = _pooling(x, window, stride, padding)
+    if options is None or not x.is_floating_point():
+        return None
+    run = functional.max_pool2d if x.ndim == 4 else functional.max_pool3d
+    return run(x.movedim(-1, 1), window, stride, **options).movedim(1, -1)
+
+
+def avg_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array | None:
+    options = _pooling(x, window, stride, padding)
+    # For volumes the kernel lacks 16-bit floats, and a window that fits only with the padding.
+    if options is None or (x.ndim == 5 and (x.element_size() < 4 or any(map(any, padding)))):
+        return None
+    run = functional.avg_pool2d if x.ndim == 4 else functional.avg_pool3d
+    return run(x.movedim(-1, 1), window, stride, count_include_pad=False, **options).movedim(1, -1)
+
+
+def _pooling(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> dict[str, Any] | None:
+    """Express the padding as torch does: the same at both ends, and half the window at most."""
+    starts = [before for before, _ in padding]
+    if x.ndim == 3 or x.shape[-1] == 0 or any([2 * n > size for n, size in zip(starts, window)]):
+        return None
+    if all([before == after for before, after in padding]):
+        return {"padding": starts}
+    # `ceil_mode` adds a last window that hangs over the end, which is what "same" mostly asks for.
+    for length, size, step, (before, after) in zip(x.shape[1:], window, stride, padding):
+        if not isinstance(length, int):
+            return None
+        room = length + before - size
+        if room + before < 0 or (room + after) // step != -((room + before) // -step):
+            return None
+    return {"padding": starts, "ceil_mode": True}
