@@ -1,5 +1,6 @@
 """Runs one call on both namespaces, from NumPy arguments, and compares the results."""
 
+import operator
 import os
 
 import array_api_strict as strict
@@ -51,7 +52,7 @@ class Call:
             return convert(x) if isinstance(x, np.ndarray) else x
 
         args, kwargs = tf.nest.map_structure(leaf, (self.args, self.kwargs))
-        return getattr(namespace, name)(*args, **kwargs)
+        return operator.attrgetter(name)(namespace)(*args, **kwargs)
 
     def run_on(self, name, tensors):
         """Run with `tensors` in the places of `arrays()`."""

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import operator
 
 import array_api_strict as strict
 import numpy as np
@@ -29,14 +30,24 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserW
 NOT_IN_THE_STANDARD = {"ArrayAPIStrictFlags", "Device", "__version__"} | {
     f"{verb}_array_api_strict_flags" for verb in ("get", "set", "reset")
 }
-EXTENSIONS = {"fft", "linalg"}
-NEWER = {"broadcast_shapes", "isin"}
-NAMES = set(strict.__all__) - NOT_IN_THE_STANDARD - EXTENSIONS - NEWER
+EXTENSIONS = ("fft", "linalg")
+NEWER = {"broadcast_shapes", "eig", "eigvals", "isin"}
+NAMES = set(strict.__all__) - NOT_IN_THE_STANDARD - NEWER
 FUNCTIONS = sorted(name for name in NAMES if inspect.isfunction(getattr(strict, name)))
+FUNCTIONS += [
+    f"{extension}.{name}"
+    for extension in EXTENSIONS
+    for name in getattr(strict, extension).__all__
+    if name not in NEWER
+]
 
 
 def test_the_names_are_the_standards_and_two_more_dtypes():
     assert set(xp.__all__) == NAMES | {"float16", "bfloat16"}
+    for extension in EXTENSIONS:
+        assert (
+            set(getattr(xp, extension).__all__) == set(getattr(strict, extension).__all__) - NEWER
+        )
     assert xp.__array_api_version__ == "2024.12"
     for name in ("e", "inf", "nan", "newaxis", "pi"):
         assert repr(getattr(xp, name)) == repr(getattr(strict, name))
@@ -44,7 +55,8 @@ def test_the_names_are_the_standards_and_two_more_dtypes():
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_signatures_are_the_standards(name):
-    found, expected = (inspect.signature(getattr(each, name)).parameters for each in (xp, strict))
+    mine, theirs = map(operator.attrgetter(name), (xp, strict))
+    found, expected = (inspect.signature(each).parameters for each in (mine, theirs))
     assert [(p.name, p.kind) for p in found.values()] == [
         (p.name, p.kind) for p in expected.values()
     ]
@@ -52,8 +64,8 @@ def test_signatures_are_the_standards(name):
     for p in expected.values():
         if isinstance(p.default, int | float | str | None):
             assert found[p.name].default == p.default
-    assert getattr(xp, name).__name__ == name
-    assert getattr(xp, name).__doc__
+    assert mine.__name__ == name.rpartition(".")[2]
+    assert mine.__doc__
 
 
 @pytest.mark.parametrize("name", sorted(CASES))

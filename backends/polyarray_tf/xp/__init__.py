@@ -25,6 +25,7 @@ from tensorflow import (
     uint64,
 )
 
+from . import fft, linalg
 from ._conversion import asarray, from_dlpack
 from ._creation import (
     arange,
@@ -193,6 +194,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "finfo",
     "flip",
     "float16",
@@ -219,6 +221,7 @@ __all__ = [
     "isnan",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",
@@ -305,9 +308,10 @@ def _hide_from_autograph() -> None:
     Rewriting slows the first trace and warns about lambdas. This is the mark that
     `tf.autograph.experimental.do_not_convert` sets, without its wrapper's cost on every call.
     """
-    for name in __all__:
-        if callable(function := globals()[name]):
-            function.autograph_info__ = None
+    for names in (globals(), vars(fft), vars(linalg)):
+        for name in names["__all__"]:
+            if callable(function := names[name]):
+                function.autograph_info__ = None
 
 
 _hide_from_autograph()

@@ -13,7 +13,7 @@ from ._devices import beside, on
 from ._dtypes import DEFAULTS, Array, DType, Scalar
 from ._manipulation import broadcast_arrays
 from ._operands import cast, is_native, scalar, tensor
-from ._shapes import Shape, sizes, vector
+from ._shapes import Shape, check_matrices, sizes, vector
 
 
 def _or(dtype: DType | None, default: DType) -> DType:
@@ -142,9 +142,7 @@ def eye(
 
 
 def _triangle(x: Array, k: int, lower: bool) -> Array:
-    x = tensor(x)
-    if len(x.shape) < 2:
-        raise ValueError(f"expected a matrix or a stack of them, found shape {x.shape}")
+    x = check_matrices(tensor(x))
     if k == 0:  # A band is quicker, but can't leave out the main diagonal or exceed the matrix.
         return tf.linalg.band_part(x, -1, 0) if lower else tf.linalg.band_part(x, 0, -1)
     keep = tf.less_equal if lower else tf.greater_equal

@@ -7,7 +7,7 @@ import tensorflow as tf
 from ._dtypes import Array
 from ._manipulation import moveaxis
 from ._operands import cast, tensor
-from ._shapes import axis_of, gather, sizes, sole_axis
+from ._shapes import axis_of, broadcast_stacks, gather, sizes, sole_axis
 
 
 def _positions(indices: Array, x: Array, axis: int) -> Array:
@@ -38,12 +38,7 @@ def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     if len(x.shape) != len(indices.shape):
         raise ValueError(f"x {x.shape} and indices {indices.shape} must have as many dimensions")
     x, indices = moveaxis(x, axis, -1), moveaxis(_positions(indices, x, axis), axis, -1)
-    if x.shape[:-1] != indices.shape[:-1] or not x.shape[:-1].is_fully_defined():
-        static = tf.broadcast_static_shape(x.shape[:-1], indices.shape[:-1])
-        dynamic = tf.broadcast_dynamic_shape(tf.shape(x)[:-1], tf.shape(indices)[:-1])
-        outer = [dynamic[i] if size is None else size for i, size in enumerate(static)]
-        x, indices = (tf.broadcast_to(each, [*outer, sizes(each)[-1]]) for each in (x, indices))
-    return moveaxis(gather_rows(x, indices), -1, axis)
+    return moveaxis(gather_rows(*broadcast_stacks(x, indices, 1)), -1, axis)
 
 
 def gather_rows(x: Array, positions: Array) -> Array:

@@ -1,4 +1,4 @@
-"""The standard's linear algebra functions, without the `linalg` extension."""
+"""The standard's linear algebra functions that are in the main namespace too."""
 
 from __future__ import annotations
 

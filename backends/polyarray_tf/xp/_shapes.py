@@ -45,6 +45,26 @@ def sizes(x: Array) -> list[Any]:
     return [dynamic[i] if size is None else size for i, size in enumerate(static)]
 
 
+def check_matrices(x: Array, square: bool = False) -> Array:
+    """`x`, which must be a matrix or a stack of them."""
+    if len(x.shape) < 2 or (square and not x.shape[-1:].is_compatible_with(x.shape[-2:-1])):
+        what = "a square matrix" if square else "a matrix"
+        raise ValueError(f"expected {what} or a stack of them, found shape {x.shape}")
+    return x
+
+
+def broadcast_stacks(x1: Array, x2: Array, rank: int) -> tuple[Array, Array]:
+    """Both arrays, with all but their last `rank` axes broadcast together."""
+    first, second = x1.shape[:-rank], x2.shape[:-rank]
+    if first == second and first.is_fully_defined():
+        return x1, x2
+    static = tf.broadcast_static_shape(first, second)
+    dynamic = tf.broadcast_dynamic_shape(tf.shape(x1)[:-rank], tf.shape(x2)[:-rank])
+    outer = [dynamic[i] if size is None else size for i, size in enumerate(static)]
+    x1, x2 = (tf.broadcast_to(x, [*outer, *sizes(x)[-rank:]]) for x in (x1, x2))
+    return x1, x2
+
+
 def vector(values: int | Iterable[Any]) -> Any:
     """A shape or a list of axes in a form that TensorFlow reads as an integer vector."""
     if isinstance(values, tf.Tensor):
