@@ -27,7 +27,7 @@ def _is_readable(x: Array) -> bool:
 
 
 def _has_open_size(x: Array) -> bool:
-    return type(x) not in PLAIN and not all([isinstance(size, int) for size in x.shape])
+    return not all([isinstance(size, int) for size in x.shape])
 
 
 def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array:
