@@ -63,8 +63,9 @@ def _logsumexp(x: Array, axes: Sizes, keepdims: bool) -> Array:
 
 
 def _layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
-    # Centered first, since `standardize` takes the variance as a difference of two means.
-    x = jax.nn.standardize(x - jnp.mean(x, -1, keepdims=True), mean=0.0, epsilon=eps)
+    # `jax.nn.standardize` takes the variance as a difference, which a large mean would swamp.
+    x = x - jnp.mean(x, -1, keepdims=True)
+    x = x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + eps)
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 

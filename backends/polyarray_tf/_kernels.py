@@ -31,7 +31,7 @@ def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> 
         )
     if _values(x) is not None:
         result = kernel(logits=x)
-        if not np.isnan(result._numpy()[..., 0]).any():
+        if not math.isnan(result._numpy()[..., 0].sum()):
             return result
     is_masked = xp.equal(xp.max(tf.stop_gradient(x), axis=-1, keepdims=True), -math.inf)
     return xp.where(is_masked, fill, kernel(logits=xp.where(is_masked, 0.0, x)))
@@ -43,7 +43,7 @@ class TensorFlowKernels(Kernels):
     avg_pool = staticmethod(_windows.avg_pool)
 
     def relu(self, x: Array) -> Array | None:
-        return raw.Relu(features=x) if x.dtype.is_floating else None
+        return tf.nn.relu(x) if x.dtype.is_floating else None
 
     def sigmoid(self, x: Array) -> Array:
         return raw.Sigmoid(x=x)
@@ -55,13 +55,13 @@ class TensorFlowKernels(Kernels):
         # In float64 the kernel gives NaN for an infinity.
         return raw.Erf(x=xp.clip(x, -30.0, 30.0) if x.dtype is tf.float64 else x)
 
-    def gelu(self, x: Array, approximate: bool) -> Array | None:
-        # Its constants are float32, and a cube that overflows makes its gradient NaN.
-        values = _values(x) if x.dtype is tf.float32 else None
-        fits = values is not None and np.vdot(values, values) < 1e20
-        return tf.nn.gelu(x, approximate) if fits else None
-
     def softmax(self, x: Array, axis: int) -> Array | None:
+        if tf.inside_function() and is_precise(x):
+            # Fewer passes than selections around the kernel. A `tf.cond` that skipped those would
+            # be faster still, but has neither vectorized nor forward-mode gradients.
+            peak = tf.reduce_max(tf.stop_gradient(x), axis, keepdims=True)
+            powers = tf.exp(x - tf.maximum(peak, x.dtype.min))
+            return powers * (1 / tf.maximum(tf.reduce_sum(powers, axis, keepdims=True), 0.5))
         return _masking(raw.Softmax, x, axis, 0.0)
 
     def log_softmax(self, x: Array, axis: int) -> Array | None:
@@ -71,15 +71,14 @@ class TensorFlowKernels(Kernels):
         if not x.dtype.is_floating or x.dtype is tf.float64 or k == 0:
             return None
         values = _values(x)
-        if values is not None and not np.isnan(values).any():
-            best, indices = raw.TopKV2(input=x, k=k)
-        else:
-            # One NaN would disorder the numbers around it. In float64 there is room above them.
-            wide = tf.cast(tf.stop_gradient(x), tf.float64)
-            keys = xp.where(xp.isnan(wide), math.inf, xp.minimum(wide, 1e300))
-            indices = raw.TopKV2(input=keys, k=k).indices
-            best = xp.take_along_axis(x, indices)
-        return best, raw.Cast(x=indices, DstT=tf.int64)
+        if values is not None and not math.isnan(values.max(initial=0)):
+            best, indices = raw.TopKV2(input=x, k=k)  # With int64 indices it has no gradient.
+            return best, raw.Cast(x=indices, DstT=tf.int64)
+        # One NaN would disorder the numbers around it. In float64 there is room above them.
+        wide = tf.cast(tf.stop_gradient(x), tf.float64)
+        keys = xp.where(xp.isnan(wide), math.inf, xp.minimum(wide, 1e300))
+        indices = raw.TopKV2(input=keys, k=k).indices
+        return xp.take_along_axis(x, indices), tf.cast(indices, tf.int64)
 
     def einsum(self, *arrays: Array, pattern: str) -> Array | None:
         terms = pattern.partition("->")[0].split(",")
@@ -91,6 +90,12 @@ class TensorFlowKernels(Kernels):
         if len(arrays) > 2:
             return tf.einsum(pattern, *arrays)
         return raw.Einsum(inputs=arrays, equation=pattern)
+
+    def one_hot(self, indices: Array, n: int, dtype: Any) -> Array:
+        on, off = (np.array(value, dtype.as_numpy_dtype) for value in (1, 0))
+        return raw.OneHot(
+            indices=indices, depth=n, on_value=tf.constant(on), off_value=tf.constant(off)
+        )
 
     def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: complex) -> Array | None:
         if len(widths) > 6:

@@ -127,7 +127,8 @@ def _gelu(backend: Backend, x: Array, approximate: bool) -> Array:
     near = xp.clip(x, -20.0, 20.0)  # A cube's overflow would make the gradient NaN.
     if approximate:
         slope = math.sqrt(2 / math.pi)
-        odd = xp.tanh(near * (slope + 0.044715 * slope * near * near))
+        factor = xp.add(xp.multiply(xp.square(near), 0.044715 * slope), slope)
+        odd = xp.tanh(xp.multiply(near, factor))
     else:
-        odd = _erf(backend, near * math.sqrt(0.5))
-    return xp.where(x > 20.0, x, near * (0.5 + 0.5 * odd))
+        odd = _erf(backend, xp.multiply(near, math.sqrt(0.5)))
+    return xp.multiply(xp.multiply(xp.clip(x, min=-20.0), 0.5), xp.add(odd, 1.0))

@@ -90,8 +90,8 @@ def logsumexp(x: Array, axis: int | Sequence[int] | None = None, keepdims: bool 
 def _logsumexp(backend: Backend, x: Array, axes: Sizes, keepdims: bool) -> Array:
     xp = backend.xp
     _, _, total, peak = _exponentials(xp, x, axes)
-    result = xp.where(peak == math.inf, math.inf, xp.log(total) + peak)
-    result = xp.where(peak == -math.inf, -math.inf, result)
+    result = xp.where(xp.equal(peak, math.inf), math.inf, xp.add(xp.log(total), peak))
+    result = xp.where(xp.equal(peak, -math.inf), -math.inf, result)
     return result if keepdims else xp.squeeze(result, axis=axes)
 
 
@@ -101,8 +101,8 @@ def _exponentials(xp: Any, x: Array, axis: int | Sizes) -> tuple[Array, Array, A
     In a row of `-inf`, nothing is subtracted and the sum is 1, so that no NaN arises.
     """
     peak = xp.max(x, axis=axis, keepdims=True)
-    is_masked = peak == -math.inf
-    shifted = x - xp.where(is_masked, 0.0, peak)
+    is_masked = xp.equal(peak, -math.inf)
+    shifted = xp.subtract(x, xp.where(is_masked, 0.0, peak))
     powers = xp.exp(shifted)
     return shifted, powers, xp.where(is_masked, 1.0, xp.sum(powers, axis=axis, keepdims=True)), peak
 
