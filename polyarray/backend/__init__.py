@@ -12,6 +12,7 @@ from polyarray.backend._default import (
     set_backend as set_backend,
     use_backend as use_backend,
 )
+from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._devices import (
     device_of as device_of,
     place_of as place_of,
@@ -47,6 +48,7 @@ from polyarray.backend._interface import (
     impure,
 )
 from polyarray.backend._kernels import Kernels
+from polyarray.backend._loops import Loops
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -82,11 +84,13 @@ __all__ = [
     "Array",
     "Backend",
     "DType",
+    "Derivatives",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
     "HostArray",
     "Kernels",
+    "Loops",
     "Nest",
     "Options",
     "Spec",
