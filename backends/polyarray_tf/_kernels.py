@@ -9,15 +9,15 @@ import tensorflow as tf
 
 from polyarray.backend import Array, Kernels
 from polyarray_tf import _windows, xp
+from polyarray_tf._transforms import EagerTensor
 from polyarray_tf._windows import is_precise
 
 raw = tf.raw_ops
-_EagerTensor = tf.__internal__.EagerTensor
 
 
 def _values(x: Array) -> Any:
     """View the values if that is cheap, and is missed by no graph. Otherwise give `None`."""
-    is_readable = type(x) is _EagerTensor and tf.executing_eagerly() and "CPU" in x.device
+    is_readable = type(x) is EagerTensor and tf.executing_eagerly() and "CPU" in x.device
     return x._numpy() if is_readable else None
 
 
@@ -83,9 +83,8 @@ class TensorFlowKernels(Kernels):
     def einsum(self, *arrays: Array, pattern: str) -> Array | None:
         terms = pattern.partition("->")[0].split(",")
         # XLA takes no diagonals.
-        if not is_precise(arrays[0]) or any(len(set(term)) < len(term) for term in terms):
-            return None
-        if arrays[0].dtype.is_unsigned:
+        has_diagonal = any(len(set(term)) < len(term) for term in terms)
+        if has_diagonal or not is_precise(arrays[0]) or arrays[0].dtype.is_unsigned:
             return None
         if len(arrays) > 2:
             return tf.einsum(pattern, *arrays)

@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from polyarray.backend import Array
+from polyarray_tf import _transforms
 
 Sizes = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
@@ -24,7 +25,11 @@ def _never_empty(kernel: Callable[..., Array | None]) -> Callable[..., Array | N
     def run(x: Array, *others: Array, **settings: Any) -> Array | None:
         shape = x.shape.as_list()
         if shape[0] is not None:
-            return None if 0 in shape else kernel(x, *others, **settings)
+            result = None if 0 in shape else kernel(x, *others, **settings)
+            if result is None or "vmap" not in _transforms._running.get():
+                return result
+            # A map's own axis is out of sight here, and may be empty. This mends the shape.
+            return tf.reshape(result, result.shape) if result.shape.is_fully_defined() else result
         # Unless the batch turns out to be empty, neither the padding nor the slice makes a copy.
         size, rest = tf.shape(x)[0], len(shape) - 1
         filled = tf.pad(x, [[0, tf.maximum(1 - size, 0)], *[[0, 0]] * rest])

@@ -9,9 +9,8 @@ from torch.nn import functional
 
 from polyarray.backend import Array, Kernels
 from polyarray_torch import _windows
-from polyarray_torch._modes import PLAIN, differentiating
-
-_functorch = torch._C._functorch
+from polyarray_torch._attention import attention
+from polyarray_torch._modes import PLAIN
 
 
 def _is_readable(x: Array) -> bool:
@@ -22,12 +21,8 @@ def _is_readable(x: Array) -> bool:
         and x.is_cpu
         and not torch._C._len_torch_dispatch_stack()
         and not torch._C._is_tracing()
-        and _functorch.peek_interpreter_stack() is None
+        and torch._C._functorch.peek_interpreter_stack() is None
     )
-
-
-def _has_open_size(x: Array) -> bool:
-    return not all([isinstance(size, int) for size in x.shape])
 
 
 def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array:
@@ -40,19 +35,11 @@ def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> 
     return kernel(x.masked_fill(is_masked, 0), axis).masked_fill(is_masked, fill)
 
 
-def _needs_only_a_first_gradient() -> bool:
-    """Tell whether the running transforms ask no more than the fused attention has rules for."""
-    if torch.compiler.is_dynamo_compiling():
-        return True
-    kinds = [level.key() for level in _functorch.get_interpreter_stack() or ()]
-    is_plain = not kinds or (kinds == [_functorch.TransformType.Grad] and not differentiating.get())
-    return bool(is_plain and torch.autograd.forward_ad._current_level < 0)
-
-
 class TorchKernels(Kernels):
     relu = staticmethod(torch.relu)
     sigmoid = staticmethod(torch.sigmoid)
     erf = staticmethod(torch.erf)
+    attention = staticmethod(attention)
     conv = staticmethod(_windows.conv)
     max_pool = staticmethod(_windows.max_pool)
     avg_pool = staticmethod(_windows.avg_pool)
@@ -96,21 +83,8 @@ class TorchKernels(Kernels):
     def einsum(self, *arrays: Array, pattern: str) -> Array | None:
         # It would sum integers in int64, and plans its steps from the sizes.
         is_inexact = arrays[0].is_floating_point() or arrays[0].is_complex()
-        fits = is_inexact and not any(map(_has_open_size, arrays))
-        return torch.einsum(pattern, *arrays) if fits else None
+        is_sized = all([isinstance(size, int) for x in arrays for size in x.shape])
+        return torch.einsum(pattern, *arrays) if is_inexact and is_sized else None
 
     def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: Any) -> Array:
         return torch.constant_pad_nd(x, [end for ends in reversed(widths) for end in ends], value)
-
-    def attention(
-        self, q: Array, k: Array, v: Array, mask: Array | None, causal: bool
-    ) -> Array | None:
-        if not _needs_only_a_first_gradient() or (
-            mask is not None and any(map(_has_open_size, (q, k)))
-        ):
-            return None
-        if causal and mask is not None:
-            mask, causal = mask & mask.new_ones(q.shape[1], k.shape[1]).tril(), False
-        heads_first = [x.transpose(1, 2) for x in (q, k, v)]
-        result = functional.scaled_dot_product_attention(*heads_first, mask, is_causal=causal)
-        return result.transpose(1, 2)

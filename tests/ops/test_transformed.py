@@ -50,6 +50,32 @@ def test_vmap_gives_a_gradient_for_each_example(framework, name):
         loss.check_slope(loss.projected(nest.unstack(found)[1]))
 
 
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_jvp_and_jacobian_give_the_references_slope(framework, name):
+    for loss in map(Loss, some(name, 2)):
+        at = pa.convert(loss.at, framework)
+        loss.check_slope(pa.jvp(loss, (at,), (loss.direction,))[1])
+        rows = pa.jacobian(lambda at, loss=loss: loss(at)[None])(at)
+        loss.check_slope(loss.projected(nest.unstack(host(rows))[0]))
+
+
+def test_a_compiled_loop_has_the_same_values_and_slopes(framework):
+    losses = [Loss(calls(name, 1)[0]) for name in DIFFERENTIABLE]
+
+    def looped(points):
+        def step(totals, row):
+            return [total + loss(at) / 2 for total, loss, at in zip(totals, losses, row)], None
+
+        totals = pa.scan(step, [0.0] * len(losses), nest.stack([points, points]))[0]
+        return sum(totals), totals
+
+    points = pa.convert([loss.at for loss in losses], framework)
+    gradients, totals = host(pa.jit(pa.grad(looped, has_aux=True), fuse=False)(points))
+    for loss, gradient, total in zip(losses, gradients, totals):
+        assert_close(total, np.asarray(loss.along(0)), note=loss.call, slack=10)
+        loss.check_slope(loss.projected(gradient))
+
+
 def with_open_batch(call):
     def schema(label, x):
         return pa.VariableSchema(
@@ -177,6 +203,8 @@ def test_a_large_kernel_has_the_gradient_of_its_parts(framework):
     scale = np.arange(80, dtype="f")
     found = slopes(framework, lambda k: ops.conv(x, k) * pa.convert(scale, framework), kernel)
     assert_close(np.float32(found), x[0, ..., None] * scale)
+    rows = pa.jacobian(lambda k: ops.conv(x, k)[0, 0, 0, :2])(pa.convert(kernel, framework))
+    assert_close(rows, x[..., None] * np.eye(80)[:2, None, None, None])
 
 
 class Block(pa.Module):
