@@ -87,7 +87,7 @@ def _one_hot(indices: Array, n: int, dtype: Any) -> Array:
     return jax.nn.one_hot(indices, n, dtype=dtype)
 
 
-@functools.partial(jax.jit, static_argnums=2)  # type: ignore[untyped-decorator]
+@functools.partial(jax.jit, static_argnums=2)
 def _pad(x: Array, value: Array, widths: Pairs) -> Array:
     return lax.pad(x, value, [(*ends, 0) for ends in widths])
 

@@ -12,7 +12,7 @@ from polyarray_torch._modes import is_mapping, is_recording
 
 def attention(q: Array, k: Array, v: Array, mask: Array | None, causal: bool) -> Array | None:
     is_compiling = torch.compiler.is_dynamo_compiling()
-    has_open_size = not all([isinstance(size, int) for size in (*q.shape, *k.shape)])
+    has_open_size = not all(isinstance(size, int) for size in (*q.shape, *k.shape))
     if (mask is not None and has_open_size) or not (is_compiling or _can_fuse(q, k, v)):
         return None
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
@@ -20,8 +20,8 @@ def attention(q: Array, k: Array, v: Array, mask: Array | None, causal: bool) ->
         mask, causal = mask & _earlier(q, k), False
     is_tracked = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
     is_steered = is_tracked and not is_compiling
-    inputs = _Before.apply(q, k, v) if is_steered else (q, k, v)
-    result = functional.scaled_dot_product_attention(*inputs, mask, is_causal=causal)
+    query, key, value = _Before.apply(q, k, v) if is_steered else (q, k, v)
+    result = functional.scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
     if is_steered:
         result = _After.apply(result, q, k, v, mask, causal)
     return result.transpose(1, 2)

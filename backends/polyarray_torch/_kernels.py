@@ -83,7 +83,7 @@ class TorchKernels(Kernels):
     def einsum(self, *arrays: Array, pattern: str) -> Array | None:
         # It would sum integers in int64, and plans its steps from the sizes.
         is_inexact = arrays[0].is_floating_point() or arrays[0].is_complex()
-        is_sized = all([isinstance(size, int) for x in arrays for size in x.shape])
+        is_sized = all(isinstance(size, int) for x in arrays for size in x.shape)
         return torch.einsum(pattern, *arrays) if is_inexact and is_sized else None
 
     def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: Any) -> Array:

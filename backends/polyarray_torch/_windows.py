@@ -17,7 +17,7 @@ Pairs = tuple[tuple[int, int], ...]
 def conv(
     x: Array, kernel: Array, stride: Sizes, padding: Pairs, dilation: Sizes, groups: int
 ) -> Array | None:
-    if x.ndim == 3 or any([before != after for before, after in padding]):
+    if x.ndim == 3 or any(before != after for before, after in padding):
         return None
     run = torch.conv2d if x.ndim == 4 else torch.conv3d
     weight, ends = _outputs_first(kernel).movedim(-1, 1), [before for before, _ in padding]
@@ -63,9 +63,9 @@ def avg_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array | 
 def _pooling(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> dict[str, Any] | None:
     """Express the padding as torch does: the same at both ends, and half the window at most."""
     starts = [before for before, _ in padding]
-    if x.ndim == 3 or x.shape[-1] == 0 or any([2 * n > size for n, size in zip(starts, window)]):
+    if x.ndim == 3 or x.shape[-1] == 0 or any(2 * n > size for n, size in zip(starts, window)):
         return None
-    if all([before == after for before, after in padding]):
+    if all(before == after for before, after in padding):
         return {"padding": starts}
     # `ceil_mode` adds a last window that hangs over the end, which is what "same" mostly asks for.
     for length, size, step, (before, after) in zip(x.shape[1:], window, stride, padding):

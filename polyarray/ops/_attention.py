@@ -72,7 +72,7 @@ def _read_mask(backend: Backend, mask: Any, wanted: Shape, q: Array) -> Array:
         mask = converted(mask, _BOOL, backend, q)
     shape = shape_of("attention", backend, mask)
     sizes = zip(reversed(shape), reversed(wanted))
-    if len(shape) > 4 or any([differ(a, b) and not equals(a, 1) for a, b in sizes]):
+    if len(shape) > 4 or any(differ(a, b) and not equals(a, 1) for a, b in sizes):
         raise NestError(
             f"attention: mask {shown(shape)} doesn't broadcast to [batch, heads, queries, keys], "
             f"which is {shown(wanted)}"
@@ -89,7 +89,7 @@ def _attention(
     scores = xp.matmul(scaled, xp.permute_dims(k, (0, 2, 3, 1)))
     if causal:
         lengths = (q.shape[1], k.shape[1])
-        if all([isinstance(length, int) for length in lengths]):
+        if all(isinstance(length, int) for length in lengths):
             ones = xp.ones(lengths, dtype=xp.bool, device=device_beside(backend, q))
         else:
             ones = xp.ones_like(scores, dtype=xp.bool)

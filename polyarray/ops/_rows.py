@@ -8,7 +8,7 @@ import numpy as np
 
 from polyarray._errors import NestError
 from polyarray.backend import Array, Backend
-from polyarray.ops._dispatch import exact, is_half, rounding
+from polyarray.ops._dispatch import Operation, exact, is_half, rounding
 from polyarray.ops._operands import FLOATS, REALS, operand, operands, unshared
 from polyarray.ops._settings import (
     Sizes,
@@ -30,10 +30,14 @@ def softmax(x: Array, axis: int = -1) -> Array:
     array([[0.5, 0.5, 0. ],
            [0. , 0. , 0. ]])
     """
-    backend, x = operand("softmax", FLOATS, x)
-    shape = shape_of("softmax", backend, x)
-    axis = axis_in("softmax", axis, shape)
-    return backend.xp.exp(x) if is_empty(shape) else _softmax(backend, x, axis=axis)
+    return _normalized("softmax", _softmax, x, axis)
+
+
+def _normalized(name: str, operation: Operation, x: Array, axis: int) -> Array:
+    backend, x = operand(name, FLOATS, x)
+    shape = shape_of(name, backend, x)
+    axis = axis_in(name, axis, shape)
+    return unshared(backend, x) if is_empty(shape) else operation(backend, x, axis=axis)
 
 
 @rounding
@@ -48,10 +52,7 @@ def log_softmax(x: Array, axis: int = -1) -> Array:
     >>> pa.ops.log_softmax(np.array([1000.0, 0.0, -np.inf]))
     array([    0., -1000.,   -inf])
     """
-    backend, x = operand("log_softmax", FLOATS, x)
-    shape = shape_of("log_softmax", backend, x)
-    axis = axis_in("log_softmax", axis, shape)
-    return backend.xp.exp(x) if is_empty(shape) else _log_softmax(backend, x, axis=axis)
+    return _normalized("log_softmax", _log_softmax, x, axis)
 
 
 @rounding

@@ -59,7 +59,7 @@ def conv(
 def _kernel_problem(shape: Sizes, sizes: Sizes, groups: int) -> str | None:
     if len(sizes) != len(shape):
         return f"the kernel must have {len(shape)} axes"
-    if not all([isinstance(size, int) and size > 0 for size in sizes]):
+    if not all(isinstance(size, int) and size > 0 for size in sizes):
         return "the kernel's sizes must be known and positive"
     if differ(shape[-1], sizes[-2] * groups):
         return f"expected {sizes[-2] * groups} channels in x, found {shape[-1]}"
@@ -102,7 +102,7 @@ def _conv(
         taps = _taps(x, axis, window[axis], stride[axis], dilation[axis])
         x = xp.concat(taps, axis=-1) if len(taps) > 1 else taps[0]
     matrix = xp.reshape(kernel, (-1, outputs))
-    if not all([isinstance(size, int) for size in x.shape]):
+    if not all(isinstance(size, int) for size in x.shape):
         return xp.matmul(x, matrix)
     # One large product is much faster than one for each row of each image.
     rows = xp.matmul(xp.reshape(x, (-1, matrix.shape[0])), matrix)

@@ -105,7 +105,7 @@ def on_jax(fn, arrays, backward):
     return lambda: jax.block_until_ready(compiled(*given))
 
 
-def on_tensorflow(fn, arrays, backward, wrap=functools.partial(tf.function, autograph=False)):
+def on_tensorflow(fn, arrays, backward, wrap=tf.function):
     def both(seed, *inputs):
         with tf.GradientTape() as tape:
             tape.watch(inputs)

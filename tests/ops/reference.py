@@ -66,7 +66,7 @@ def pad(x, widths, value=0):
 
 
 def over_windows(reduce, channels, x, window, stride, padding, dilation=1):
-    """Call `reduce` at each place with the entries of `x` there, and their offsets in the window."""
+    """Call `reduce` at each place with the entries of `x` there, by offset in the window."""
     space = np.array(x.shape[1:-1])
     window, stride, dilation = (np.broadcast_to(v, len(space)) for v in (window, stride, dilation))
     span = (window - 1) * dilation + 1

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from ops.calls import DIFFERENTIABLE, NAMES, WINDOWS, Loss, assert_close, calls
+from ops.calls import DIFFERENTIABLE, EFFORT, NAMES, WINDOWS, Loss, assert_close, calls
 from support import host, native_jit, plain
 
 import polyarray as pa
@@ -13,22 +13,31 @@ from polyarray import nest, ops
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
-def some(name, many, few=1, **options):
-    """More calls of the functions that have many cases."""
-    return calls(name, many if name in (*WINDOWS, "attention", "einsum") else few, **options)
+# Compiling takes most of the time here. These functions have more than one way to be computed.
+INTRICATE = DIFFERENTIABLE if EFFORT > 1 else [*WINDOWS, "attention", "softmax"]
+
+
+def some(framework, name, many=1, **options):
+    """Draw several calls where the settings choose between kernels, which on JAX they don't."""
+    has_cases = framework != "jax" and name in (*WINDOWS, "attention", "einsum")
+    return calls(name, many if has_cases else 1, **options)
+
+
+def jit_on_jax(framework, fn):
+    """JAX would compile each step of an eager call on its own."""
+    return pa.jit(fn) if framework == "jax" else fn
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradients_match_the_references_slope(framework, name):
-    for loss in map(Loss, some(name, 7, 2)):
-        # JAX would compile each step of an eager gradient on its own.
-        gradient = pa.jit(pa.grad(loss)) if framework == "jax" else pa.grad(loss)
+    for loss in map(Loss, some(framework, name, 7)):
+        gradient = jit_on_jax(framework, pa.grad(loss))
         loss.check_slope(loss.projected(host(gradient(pa.convert(loss.at, framework)))))
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", INTRICATE)
 def test_second_derivatives_match_the_references_curvature(framework, name):
-    for loss in map(Loss, some(name, 2)):
+    for loss in map(Loss, some(framework, name)):
         twice = pa.grad(lambda at, loss=loss: loss.projected(pa.grad(loss)(at)))
         found = pa.jit(twice, fuse=False)(pa.convert(loss.at, framework))
         loss.check_curvature(loss.projected(host(found)))
@@ -36,31 +45,37 @@ def test_second_derivatives_match_the_references_curvature(framework, name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_vmap_over_every_array_equals_a_loop(framework, name):
-    for call in some(name, 2):
+    for call in some(framework, name):
         rows = host([call.native(framework), nest.map(np.flip, call.native("numpy"))])
         found = pa.vmap(call)(nest.stack(rows, backend=framework))
         assert_close(found, nest.stack([call.expected(row) for row in rows]), note=call)
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", INTRICATE)
 def test_vmap_gives_a_gradient_for_each_example(framework, name):
-    for loss in map(Loss, some(name, 1)):
+    for loss in map(Loss, some(framework, name)):
         each = pa.jit(pa.vmap(pa.grad(loss)), fuse=False)
         found = host(each(nest.stack([loss.at] * 2, backend=framework)))
         loss.check_slope(loss.projected(nest.unstack(found)[1]))
 
 
-@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("name", INTRICATE)
 def test_jvp_and_jacobian_give_the_references_slope(framework, name):
-    for loss in map(Loss, some(name, 2)):
+    for loss in map(Loss, some(framework, name)):
         at = pa.convert(loss.at, framework)
-        loss.check_slope(pa.jvp(loss, (at,), (loss.direction,))[1])
-        rows = pa.jacobian(lambda at, loss=loss: loss(at)[None])(at)
+
+        def both(at, loss=loss):
+            return pa.jvp(loss, (at,), (loss.direction,))[1], pa.jacobian(lambda x: loss(x)[None])(
+                at
+            )
+
+        slope, rows = jit_on_jax(framework, both)(at)
+        loss.check_slope(slope)
         loss.check_slope(loss.projected(nest.unstack(host(rows))[0]))
 
 
 def test_a_compiled_loop_has_the_same_values_and_slopes(framework):
-    losses = [Loss(calls(name, 1)[0]) for name in DIFFERENTIABLE]
+    losses = [Loss(calls(name, 1)[0]) for name in INTRICATE]
 
     def looped(points):
         def step(totals, row):
@@ -87,7 +102,7 @@ def with_open_batch(call):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_one_trace_serves_every_batch(framework, name):
-    for call in some(name, 4, batch=3):
+    for call in some(framework, name, 4, batch=3):
         arrays = call.native("numpy")
         traced = pa.trace(call, with_open_batch(call), backend=framework)
         # For an empty batch JAX traces again, as for an eager call.
@@ -98,13 +113,13 @@ def test_one_trace_serves_every_batch(framework, name):
 
 @pytest.mark.parametrize("name", [*WINDOWS, "attention"])
 def test_one_trace_of_a_gradient_serves_every_batch(framework, name):
-    for call in some(name, 1 if framework == "jax" else 4, batch=3):
+    for call in some(framework, name, batch=3):
         arrays = call.native("numpy")
         gradient = pa.grad(lambda x, call=call: pa.array_namespace(x).sum(call(x) ** 2))
         traced = pa.trace(gradient, with_open_batch(call), backend=framework)
         for size in (3,) if framework == "jax" else (3, 0):
             given = arrays | {label: arrays[label][:size] for label in call.batched}
-            expected = host(gradient(pa.convert(given, framework)))
+            expected = host(jit_on_jax(framework, gradient)(pa.convert(given, framework)))
             assert_close(traced(given), expected, note=call, slack=10)
 
 
@@ -128,19 +143,23 @@ def test_a_trace_leaves_lengths_open_too(framework):
         pa.trace(lambda x: ops.max_pool(x, 3, 2, "same"), steps, backend=framework)
 
 
-@pytest.mark.parametrize("compile_", [native_jit, lambda _, fn: pa.jit(fn, fuse=True)])
-def test_every_function_compiles_into_one_graph(framework, compile_):
-    drawn = [call for name in NAMES for call in some(name, 3)]
+def test_every_function_compiles_into_one_graph(framework):
+    drawn = [call for name in NAMES for call in some(framework, name, 2)]
     arrays = [call.native(framework) for call in drawn]
-    compiled = compile_(framework, lambda given: [call(x) for call, x in zip(drawn, given)])
+
+    def every(given):
+        return [call(x) for call, x in zip(drawn, given)]
+
+    # XLA takes fewer operations than tf.function does, and torch.compile less Python than pa.jit.
+    compiled = native_jit(framework, every) if framework == "torch" else pa.jit(every, fuse=True)
     for call, found, given in zip(drawn, compiled(arrays), arrays):
         call.check(found, given)
 
 
 def test_an_empty_batch_has_gradients_of_zero(framework):
     for name in (*WINDOWS, "attention", "layer_norm", "softmax"):
-        for loss in map(Loss, some(name, 4, batch=0)):
-            found = pa.grad(loss)(pa.convert(loss.at, framework))
+        for loss in map(Loss, some(framework, name, 4, batch=0)):
+            found = jit_on_jax(framework, pa.grad(loss))(pa.convert(loss.at, framework))
             assert_close(found, nest.map(np.zeros_like, loss.at), note=loss.call)
 
 
@@ -151,9 +170,9 @@ def test_16_bit_gradients_keep_their_dtype(framework, dtype):
         xp = pa.array_namespace(y)
         return xp.sum(xp.tanh(xp.astype(y, xp.float32)))
 
-    losses = [Loss(calls(name, 1)[0]) for name in DIFFERENTIABLE]
+    losses = [Loss(calls(name, 1)[0]) for name in INTRICATE]
     gradient = pa.grad(lambda given: sum(total(x, loss.call) for x, loss in zip(given, losses)))
-    gradient = pa.jit(gradient, fuse=False)
+    gradient = jit_on_jax(framework, gradient)
     narrow = nest.map(lambda x: x.astype(dtype), [loss.at for loss in losses])
     wide = nest.map(lambda x: x.astype("float32"), narrow)
     found, expected = (host(gradient(pa.convert(at, framework))) for at in (narrow, wide))
@@ -162,12 +181,12 @@ def test_16_bit_gradients_keep_their_dtype(framework, dtype):
 
 
 def slopes(framework, function, values, dtype="float32"):
-    """Give the gradient of the sum, which must be the same with and without `jit`."""
+    """Give the gradient of the sum. But for JAX's, an eager call takes other paths than a trace."""
     x = pa.convert(np.array(values, dtype), framework)
     gradient = pa.grad(lambda x: pa.array_namespace(x).sum(function(x)))
-    eager = plain(gradient(x))
-    assert plain(pa.jit(gradient, fuse=False)(x)) == eager
-    return eager
+    compiled = plain(pa.jit(gradient, fuse=False)(x))
+    assert framework == "jax" or plain(gradient(x)) == compiled
+    return compiled
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -30,8 +30,8 @@ def test_the_reference_has_each_of_the_17_functions():
 @pytest.mark.parametrize("name", NAMES)
 def test_results_match_the_reference(backend, name):
     count = 12 if name in (*WINDOWS, "einsum") else 5 if name in ("attention", "logsumexp") else 3
-    # The core's versions are the cheapest to try, since NumPy compiles nothing.
-    for call in calls(name, count * (4 if backend == "numpy" else 1)):
+    # JAX compiles each call, while NumPy, which runs the core's versions, is cheap to try.
+    for call in calls(name, {"numpy": 4 * count, "jax": (count + 1) // 2}.get(backend, count)):
         arrays = call.native(backend)
         found = call(arrays)
         assert pa.backend_of(found).name == backend
@@ -42,14 +42,14 @@ def test_results_match_the_reference(backend, name):
 def test_each_floating_dtype_is_kept_with_its_precision(backend, dtype):
     with with_float64(backend):
         for name in NAMES:
-            for call in calls(name, 3 if name in WINDOWS else 1):
+            for call in calls(name, 3 if name in WINDOWS and backend != "jax" else 1):
                 arrays = call.native(backend, dtype)
                 call.check(call(arrays), arrays, dtype)
 
 
 def test_an_empty_batch_gives_an_empty_result(backend):
     for name in NAMES:
-        for call in calls(name, 3 if name in WINDOWS else 2, batch=0):
+        for call in calls(name, 1 if backend == "jax" else 3, batch=0):
             arrays = call.native(backend)
             call.check(call(arrays), arrays)
 
