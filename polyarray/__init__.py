@@ -1,6 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import _moved as _moved, nest, ops, params
+from polyarray import _moved as _moved, nest, ops, params, random, spaces
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -89,11 +89,13 @@ __all__ = [
     "ops",
     "params",
     "partition",
+    "random",
     "register_backend",
     "save",
     "scan",
     "schema_of",
     "set_backend",
+    "spaces",
     "stop_gradient",
     "to_device",
     "trace",
@@ -107,4 +109,6 @@ __all__ = [
 ]
 
 _keep_unconverted(globals()[name] for name in __all__)
-_keep_unconverted(vars(module)[name] for module in (nest, ops, params) for name in module.__all__)
+_keep_unconverted(
+    vars(module)[name] for module in (nest, ops, params, random, spaces) for name in module.__all__
+)

@@ -18,6 +18,7 @@ from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
 from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._foreign import call_foreign, exporting
+from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._kernels import JaxKernels
 from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
@@ -26,6 +27,7 @@ from polyarray_jax._placeholders import placeholder
 
 class JaxBackend(Backend):
     name = "jax"
+    generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
     mutable = False

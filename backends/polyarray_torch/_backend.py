@@ -13,6 +13,7 @@ from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _foreign, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
+from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
 from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._loops import TorchLoops
@@ -29,6 +30,7 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 class TorchBackend(Backend):
     name = "torch"
+    generator = TorchGenerator()
     xp = array_api_compat.torch
     nest = TorchNest()
     strided = True
