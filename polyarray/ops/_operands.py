@@ -113,7 +113,9 @@ def converted(array: Array, dtype: DType, backend: Backend, anchor: Array | None
     """Give a result of `read` in `dtype`, and on the device of `anchor` if it comes from NumPy."""
     if owner(type(array)) is not backend:
         array = cast(array, dtype, backend)
-        return array if anchor is None else place_with(array, backend, anchor)
+        # A sharding suits only the anchor's own shape, and an array that has none can meet any.
+        is_placed = anchor is not None and device_beside(backend, anchor) is not None
+        return place_with(array, backend, anchor) if is_placed else array
     native = backend.native_dtype(backend.narrow(dtype))
     return array if array.dtype == native else backend.xp.astype(array, native)
 

@@ -9,7 +9,7 @@ import numpy as np
 from polyarray._errors import NestError
 from polyarray.backend import Array, Backend
 from polyarray.ops._dispatch import Operation, exact, is_half, rounding
-from polyarray.ops._operands import FLOATS, REALS, operand, operands, unshared
+from polyarray.ops._operands import FLOATS, REALS, device_beside, operand, operands, unshared
 from polyarray.ops._settings import (
     Sizes,
     axis_in,
@@ -182,5 +182,7 @@ def _top_k(backend: Backend, x: Array, k: int) -> tuple[Array, Array]:
     xp = backend.xp
     # NumPy misplaces NaN when it sorts bfloat16.
     keys = xp.astype(x, xp.float32) if is_half(backend, x.dtype) else x
-    indices = xp.argsort(keys, axis=-1, descending=True, stable=True)[..., :k]
-    return xp.take_along_axis(x, indices, axis=-1), unshared(backend, indices)
+    order = xp.argsort(keys, axis=-1, descending=True, stable=True)
+    # A slice would give fewer than `k` if an open size turned out to be smaller.
+    indices = xp.take(order, xp.arange(k, device=device_beside(backend, x)), axis=-1)
+    return xp.take_along_axis(x, indices, axis=-1), indices

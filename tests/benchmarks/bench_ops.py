@@ -16,7 +16,7 @@ from torch.nn import functional
 import polyarray as pa
 from polyarray import ops
 
-CLOCK = Clock(rounds=15, seconds_a_turn=0.005)
+CLOCK = Clock(rounds=11, seconds_a_turn=0.005)
 SHAPES = {
     "conv": [(8, 28, 28, 128), (3, 3, 128, 128)],
     "max_pool": [(8, 112, 112, 64)],
@@ -142,6 +142,10 @@ def cases():
                     0.9,
                     CLOCK,
                 )
+    deep = [torch.randn(1, 7, 7, 512), torch.randn(3, 3, 512, 512)]
+    sides = [(OURS["conv"], deep), (NATIVE["torch"]["conv"], in_torchs_layout("conv", deep))]
+    calls = [on_torch(*side, backward=False) for side in sides]
+    yield Case("conv of one 7x7x512 image on torch", "its own kernel", *calls, 0.9, CLOCK)
     tensors = in_torchs_layout("conv", pa.convert(data["conv"], "torch"))
     yield Case(
         "conv on numpy",

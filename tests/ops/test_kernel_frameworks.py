@@ -1,7 +1,9 @@
 """The cases that one framework's kernel lacks, or gets wrong."""
 
+import jax
 import numpy as np
 import pytest
+import tensorflow as tf
 import torch
 from ops.calls import DIFFERENTIABLE, WINDOWS, Loss, assert_close, calls
 from support import host
@@ -64,6 +66,22 @@ def test_a_trace_of_a_map_serves_an_empty_batch_on_tensorflow():
     rows, kernel = pa.VariableSchema([pa.BATCH, 1, 4, 4, 2], "float32"), np.ones((2, 2, 2, 3), "f")
     traced = pa.trace(pa.vmap(lambda x: ops.conv(x, kernel)), rows, backend="tensorflow")
     assert_close(traced(np.ones((0, 1, 4, 4, 2), "f")), np.ones((0, 1, 3, 3, 3)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_k_beyond_an_open_size_is_an_error_on_tensorflow(dtype):
+    traced = pa.trace(lambda x: ops.top_k(x, 2), pa.VariableSchema(["n"], dtype), backend="tf")
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        traced(np.ones(1, dtype))
+
+
+def test_a_sharded_batch_meets_numpy_operands():
+    mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")[:2]), ("batch",))
+    for name in ("conv", "layer_norm", "attention"):
+        (call, *_) = calls(name, 1)
+        first, arrays = call.batched[0], call.native("numpy")
+        sharded = jax.device_put(arrays[first], jax.NamedSharding(mesh, jax.P("batch")))
+        call.check(call(arrays | {first: sharded}), arrays)
 
 
 def test_results_stay_on_the_device_of_the_operands():
