@@ -1,6 +1,7 @@
 site_name: polyarray
 nav:
   - index.md
+  - tutorial.md
   - backends.md
   - conversion.md
   - nests.md
@@ -9,8 +10,11 @@ nav:
   - checkpoints.md
   - transforms.md
   - ops.md
+  - loops.md
+  - random.md
   - tensorflow-array-api.md
   - mixed.md
+  - native-tools.md
   - coming-from.md
   - performance.md
   - writing-a-backend.md

@@ -21,6 +21,7 @@ from polyarray.backend import (
     use_backend,
 )
 from polyarray.checkpoints import load, save
+from polyarray.hosting import as_keras, as_native
 from polyarray.module import Module, Object, StochasticModule
 from polyarray.schema import (
     BATCH,
@@ -32,11 +33,22 @@ from polyarray.schema import (
     schema_of,
     validate_trajectory,
 )
-from polyarray.state import Variable, assign, backend_of, convert, partition, to_device, variable
+from polyarray.state import (
+    Variable,
+    assign,
+    backend_of,
+    convert,
+    freeze,
+    partition,
+    to_device,
+    unfreeze,
+    variable,
+)
 from polyarray.transforms import (
     array_namespace,
     bridge,
     cond,
+    export,
     grad,
     jacobian,
     jit,
@@ -50,7 +62,7 @@ from polyarray.transforms import (
     while_loop,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "BATCH",
@@ -71,6 +83,8 @@ __all__ = [
     "Variable",
     "VariableSchema",
     "array_namespace",
+    "as_keras",
+    "as_native",
     "assign",
     "available_backends",
     "backend_of",
@@ -78,6 +92,8 @@ __all__ = [
     "cond",
     "convert",
     "device_of",
+    "export",
+    "freeze",
     "from_space",
     "get_backend",
     "grad",
@@ -99,6 +115,7 @@ __all__ = [
     "stop_gradient",
     "to_device",
     "trace",
+    "unfreeze",
     "use_backend",
     "validate_trajectory",
     "value_and_grad",

@@ -9,7 +9,10 @@ import polyarray as pa
 LIST = Path(__file__).with_name("public_api.txt")
 CORE = [
     "polyarray",
-    *[f"polyarray.{name}" for name in ("nest", "ops", "params", "backend", "testing")],
+    *[
+        f"polyarray.{name}"
+        for name in ("nest", "ops", "random", "spaces", "params", "backend", "testing")
+    ],
 ]
 FRAMEWORK_MODULES = {
     "numpy": ["polyarray_numpy"],

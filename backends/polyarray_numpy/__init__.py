@@ -19,6 +19,7 @@ from polyarray.backend import (
     Spec,
     impure,
 )
+from polyarray_numpy._rows import NumpyRows
 
 __all__ = ["NumpyBackend"]
 
@@ -32,6 +33,7 @@ class NumpyBackend(Backend):
     """Arrays in host memory. Transforms run the function as it is."""
 
     name = "numpy"
+    rows = NumpyRows()
     strided = True
     loops = _Loops()
 

@@ -14,9 +14,11 @@ from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
 from polyarray_tf._generator import TensorFlowGenerator
+from polyarray_tf._hosting import TensorFlowHosting
 from polyarray_tf._kernels import TensorFlowKernels
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
+from polyarray_tf._rows import TensorFlowRows, assign
 from polyarray_tf._transforms import EagerTensor
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -35,6 +37,8 @@ _TO_NUMPY = {native: dtype for dtype, native in _FROM_NUMPY.items()} | {tf.strin
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    hosting = TensorFlowHosting()
+    rows = TensorFlowRows()
     generator = TensorFlowGenerator()
     xp = xp
     nest = TensorFlowNest()
@@ -51,6 +55,7 @@ class TensorFlowBackend(Backend):
     model_variables = staticmethod(_models.model_variables)
     vmap = staticmethod(_transforms.vmap)
     vjp = staticmethod(_transforms.vjp)
+    assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -123,10 +128,6 @@ class TensorFlowBackend(Backend):
             return array
         with tf.device(array.device):
             return tf.Variable(array, trainable=trainable, name=_graph_name(name))
-
-    def assign(self, variables: list[Array], values: list[Array]) -> None:
-        for variable, value in zip(variables, values):
-            variable.assign(value, read_value=False)
 
     def devices(self) -> dict[str, Any]:
         return {str(self.device_name(d)): d.name for d in tf.config.list_logical_devices()}

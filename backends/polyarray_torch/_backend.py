@@ -6,18 +6,20 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat.torch
 import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_torch import _autodiff, _foreign, _modes, _transforms
+from polyarray_torch import _autodiff, _foreign, _models, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
+from polyarray_torch._hosting import TorchHosting
 from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._loops import TorchLoops
+from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
+from polyarray_torch._rows import TorchRows, assign
 
 
 def _native_dtype(dtype: DType) -> Any:
@@ -30,8 +32,10 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 
 class TorchBackend(Backend):
     name = "torch"
+    hosting = TorchHosting()
+    rows = TorchRows()
     generator = TorchGenerator()
-    xp = array_api_compat.torch
+    xp = namespace
     nest = TorchNest()
     strided = True
     kernels = TorchKernels()
@@ -43,10 +47,12 @@ class TorchBackend(Backend):
     _options = Options()
     _history = History(Options(history=False))
 
+    model_variables = staticmethod(_models.model_variables)
     from_host = staticmethod(from_host)
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
+    assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -101,23 +107,6 @@ class TorchBackend(Backend):
                 return torch.nn.Parameter(array.detach().clone(), requires_grad=trainable)
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
 
-    def assign(self, variables: list[Array], values: list[Array]) -> None:
-        # A model that was made in inference mode can be written only in that mode.
-        is_inference = any(map(torch.Tensor.is_inference, variables))
-        with torch.inference_mode() if is_inference else torch.no_grad():
-            if set(map(type, variables)).issubset(_modes.PLAIN):
-                torch._foreach_copy_(variables, values)
-                return
-            for variable, value in zip(variables, values):
-                variable.copy_(_distributed_like(variable, value))
-
-    def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        if not isinstance(model, torch.nn.Module):
-            return None
-        module: Any = model
-        found = [(name, x, x.requires_grad) for name, x in module.named_parameters()]
-        return found + [(name, x, False) for name, x in module.named_buffers()]
-
     def devices(self) -> dict[str, Any]:
         gpus = {f"gpu:{i}": torch.device("cuda", i) for i in range(torch.cuda.device_count())}
         return {"cpu:0": torch.device("cpu"), **gpus, "meta:0": torch.device("meta")}
@@ -170,11 +159,3 @@ def _shared_scope() -> Any:
     from polyarray_torch._symbolic import SymbolicScope  # Imports SymPy, which is slow.
 
     return SymbolicScope()
-
-
-def _distributed_like(variable: Array, value: Array) -> Array:
-    if not hasattr(variable, "device_mesh") or hasattr(value, "device_mesh"):
-        return value
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(value, variable.device_mesh, variable.placements)

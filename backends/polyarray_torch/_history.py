@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from polyarray.backend import Array, Options
+from polyarray_torch._adapter import hosted
 
 _watched: set[int] = set()
 """The `id` of each leaf tensor that has had its warning, or is waiting for it."""
@@ -20,12 +21,12 @@ class History:
 
     def __init__(self, options: Options) -> None:
         self.is_kept, self._held = bool(options.history), options.held
-        self.is_due = options.history is None
+        self._is_open = self.is_due = options.history is None
         """Whether the warning is still to be given."""
         self._handles: collections.deque[Any] = collections.deque(maxlen=10_000)
 
     def flows(self) -> bool:
-        return bool(self.is_kept and torch.is_grad_enabled())
+        return bool(torch.is_grad_enabled() and (self.is_kept or (self._is_open and hosted.get())))
 
     def cut(self, tensors: Iterable[Array]) -> None:
         """Note the tensors that went into a call whose results have no history."""

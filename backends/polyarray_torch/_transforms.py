@@ -9,6 +9,7 @@ import torch
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
 from polyarray_torch._dtypes import from_host
+from polyarray_torch._generator import plain_draws
 from polyarray_torch._history import History, sources
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import PLAIN, is_nested
@@ -33,7 +34,7 @@ class _Graphs:
         if is_nested():
             return call_pure(self._fn, _together(arrays, given))
         history, was_enabled = self._history, torch.is_grad_enabled()
-        flows, usual = was_enabled and history.is_kept, self._usual
+        flows, usual = was_enabled and history.flows(), self._usual
         torch._C._set_grad_enabled(flows)  # The context manager takes as long as a small kernel.
         try:
             if usual and not flows and usual[0](*arrays, *usual[1].constants):
@@ -48,7 +49,7 @@ class _Graphs:
             outputs = graph(inputs)
         finally:
             torch._C._set_grad_enabled(was_enabled)
-        if was_enabled and history.is_due:
+        if was_enabled and history.is_due and not flows:
             history.cut(arrays + graph.constants)
         return outputs
 
@@ -96,7 +97,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
         examples = [scope.tensor(*spec, device) for spec, device in zip(specs, devices)]
         for example in examples:
             example.requires_grad_(flows and (example.is_floating_point() or example.is_complex()))
-        with torch.set_grad_enabled(flows):
+        with torch.set_grad_enabled(flows), plain_draws():
             graph = Graph(fn, examples, "symbolic")
         if pinned := scope.pinned():
             raise BackendError(f"the traced function doesn't work for every size of {pinned[0]}")
@@ -128,7 +129,7 @@ def vmap(
     with torch.set_grad_enabled(flows or warns):
         # Copies, so that a function that writes in place fails before it harms the caller's data.
         outputs = list(run([(x if flows else x.detach()).clone() for x in arrays])[:-1])
-    if warns:
+    if warns and not flows:
         history.cut([*arrays, *sources(outputs)])
     outputs = outputs if flows else [output.detach() for output in outputs]
     return apart(outputs, shared([], outputs))

@@ -35,6 +35,14 @@ from polyarray.backend._dtypes import (
     promote as promote,
 )
 from polyarray.backend._generator import Draw, Generator
+from polyarray.backend._hosting import (
+    Guest,
+    Hosting,
+    Keyed,
+    Member,
+    Program,
+    hosting_of as hosting_of,
+)
 from polyarray.backend._interface import (
     Array,
     Backend,
@@ -51,6 +59,7 @@ from polyarray.backend._interface import (
 )
 from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
+from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
     adopt as adopt,
     adopt_aligned as adopt_aligned,
@@ -77,6 +86,7 @@ from polyarray.backend._registry import (
     type_caches as type_caches,
 )
 from polyarray.backend._reversal import FinishedScan
+from polyarray.backend._rows import Rows
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -86,19 +96,29 @@ from polyarray.backend._tracing import (
 __all__ = [
     "Array",
     "Backend",
+    "Cell",
     "DType",
     "Derivatives",
     "Draw",
+    "Extra",
     "FinishedScan",
     "FlatFunction",
     "Flatten",
     "ForeignCall",
     "Generator",
+    "Guest",
     "HostArray",
+    "Hosting",
     "Kernels",
+    "Keyed",
     "Loops",
+    "Member",
+    "ModelState",
+    "Models",
     "Nest",
     "Options",
+    "Program",
+    "Rows",
     "Spec",
     "Unflatten",
     "impure",

@@ -11,8 +11,10 @@ import numpy as np
 from polyarray._errors import BackendError
 from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._generator import Generator
+from polyarray.backend._hosting import Hosting
 from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
+from polyarray.backend._rows import Rows
 
 Array = Any
 DType = np.dtype[Any]
@@ -125,6 +127,8 @@ class Backend(ABC):
     """The framework's own kernels for `polyarray.ops`."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
+    hosting: Hosting | None = None
+    """How a Module or a traced function lives among the framework's own tools."""
     loops: Loops = Loops()
     """The framework's own `scan`, `cond` and `while_loop`."""
     derivatives: Derivatives = Derivatives()
@@ -141,11 +145,13 @@ class Backend(ABC):
     It is read once for each value of `modes`.
     """
     generator: Generator = Generator()
-    """Faster ways to the bits of `polyarray.random`."""
+    """The framework's faster ways to `polyarray.random`, and its own forms of keys and sizes."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
     """How a user stops `narrow` from narrowing."""
+    rows: Rows = Rows()
+    """How rows of an array are read and written."""
 
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
@@ -245,7 +251,10 @@ class Backend(ABC):
         raise self._lacks("variables that can be written in place")
 
     def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        """List a native model's variables as (name, variable, trainable), or give `None`."""
+        """List a native model's variables as (name, variable, trainable), or give `None`.
+
+        A variable that is replaced rather than written is given as a `Cell`.
+        """
         return None
 
     # Devices
