@@ -21,6 +21,7 @@ from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._foreign import call_foreign, exporting
 from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._hosting import JaxHosting
+from polyarray_jax._kernels import JaxKernels
 from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
@@ -35,6 +36,7 @@ class JaxBackend(Backend):
     xp = jnp
     nest = JaxNest()
     mutable = False
+    kernels = JaxKernels()
     loops = JaxLoops()
     derivatives = JaxDerivatives()
     alignment = 64

@@ -15,6 +15,7 @@ from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Sp
 from polyarray_tf import _foreign, _models, _transforms, xp
 from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
+from polyarray_tf._kernels import TensorFlowKernels
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
 from polyarray_tf._rows import TensorFlowRows, assign
@@ -42,6 +43,7 @@ class TensorFlowBackend(Backend):
     xp = xp
     nest = TensorFlowNest()
     mutable = False
+    kernels = TensorFlowKernels()
     loops = TensorFlowLoops()
     derivatives = _transforms.TensorFlowDerivatives()
     alignment = 64

@@ -15,6 +15,7 @@ from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_hos
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
 from polyarray_torch._hosting import TorchHosting
+from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._loops import TorchLoops
 from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
@@ -37,6 +38,7 @@ class TorchBackend(Backend):
     xp = namespace
     nest = TorchNest()
     strided = True
+    kernels = TorchKernels()
     loops = TorchLoops()
     derivatives = _autodiff.TorchDerivatives()
     jit_takes_host = True

@@ -57,6 +57,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
 from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
@@ -108,6 +109,7 @@ __all__ = [
     "Guest",
     "HostArray",
     "Hosting",
+    "Kernels",
     "Keyed",
     "Loops",
     "Member",

@@ -1,0 +1,90 @@
+"""PyTorch's own kernels for `polyarray.ops`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from polyarray.backend import Array, Kernels
+from polyarray_torch import _windows
+from polyarray_torch._attention import attention
+from polyarray_torch._modes import PLAIN
+
+
+def _is_readable(x: Array) -> bool:
+    """Tell whether a look at the values is cheap, and is missed by no recording."""
+    return bool(
+        not torch.compiler.is_dynamo_compiling()
+        and type(x) in PLAIN
+        and x.is_cpu
+        and not torch._C._len_torch_dispatch_stack()
+        and not torch._C._is_tracing()
+        and torch._C._functorch.peek_interpreter_stack() is None
+    )
+
+
+def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array:
+    """Run a kernel that gives NaN for a row of `-inf`, and put `fill` there."""
+    if _is_readable(x):
+        result = kernel(x, axis)
+        if not math.isnan(result.detach().select(axis, 0).sum()):
+            return result
+    is_masked = x.detach().amax(axis, keepdim=True) == -math.inf
+    return kernel(x.masked_fill(is_masked, 0), axis).masked_fill(is_masked, fill)
+
+
+class TorchKernels(Kernels):
+    relu = staticmethod(torch.relu)
+    sigmoid = staticmethod(torch.sigmoid)
+    erf = staticmethod(torch.erf)
+    attention = staticmethod(attention)
+    conv = staticmethod(_windows.conv)
+    max_pool = staticmethod(_windows.max_pool)
+    avg_pool = staticmethod(_windows.avg_pool)
+
+    def softplus(self, x: Array) -> Array:
+        return functional.softplus(x, 1, 40)  # The default threshold is too low for float64.
+
+    def gelu(self, x: Array, approximate: bool) -> Array:
+        form = "tanh" if approximate else "none"
+        # The kernel and its gradient overflow for some numbers whose square does.
+        if _is_readable(x) and math.isfinite(torch.linalg.vector_norm(x.detach())):
+            return functional.gelu(x, approximate=form)
+        return torch.where(x > 20, x, functional.gelu(x.clamp(-20, 20), approximate=form))
+
+    def softmax(self, x: Array, axis: int) -> Array:
+        return _masking(torch.softmax, x, axis, 0)
+
+    def log_softmax(self, x: Array, axis: int) -> Array:
+        return _masking(torch.log_softmax, x, axis, -math.inf)
+
+    def logsumexp(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array | None:
+        if x.element_size() < 4 or not _is_readable(x):
+            return None
+        result = torch.logsumexp(x, axes, keepdims)
+        # A row of `-inf` has the right value, but a gradient of NaN.
+        return None if x.requires_grad and not math.isfinite(result.detach().sum()) else result
+
+    def layer_norm(self, x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
+        return torch.layer_norm(x, x.shape[-1:], weight, bias, eps)
+
+    def top_k(self, x: Array, k: int) -> tuple[Array, Array]:
+        if _is_readable(x) and k < x.shape[-1]:
+            # The kernel breaks ties in any way. One more value shows whether there was one.
+            values, indices = torch.topk(x, k + 1)
+            best = values.narrow(-1, 0, k)
+            if (best > values.narrow(-1, 1, k)).all():
+                return best.contiguous(), indices.narrow(-1, 0, k).contiguous()
+        values, indices = torch.sort(x, descending=True, stable=True)
+        return values.narrow(-1, 0, k).clone(), indices.narrow(-1, 0, k).clone()
+
+    def einsum(self, *arrays: Array, pattern: str) -> Array | None:
+        # It would sum integers in int64, and plans its steps from the sizes.
+        is_inexact = arrays[0].is_floating_point() or arrays[0].is_complex()
+        is_sized = all(isinstance(size, int) for x in arrays for size in x.shape)
+        return torch.einsum(pattern, *arrays) if is_inexact and is_sized else None
+
+    def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: Any) -> Array:
+        return torch.constant_pad_nd(x, [end for ends in reversed(widths) for end in ends], value)
