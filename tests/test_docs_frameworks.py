@@ -23,6 +23,12 @@ PUBLIC = [
     for member in map(vars(module).get, module.__all__)
     if callable(member)
 ]
+METHODS = [
+    method
+    for cls in (pa.Schema, pa.Module, pa.Variable)
+    for name, method in inspect.getmembers(cls, inspect.isroutine)
+    if not name.startswith("_")
+]
 
 
 class Pendulum(pa.Object):
@@ -59,7 +65,7 @@ def test_every_code_block_runs(page):
             assert (page.name, language) == ("README.md", "sh")
 
 
-@pytest.mark.parametrize("member", PUBLIC, ids=lambda member: member.__name__)
+@pytest.mark.parametrize("member", PUBLIC + METHODS, ids=lambda member: member.__name__)
 def test_every_function_has_an_example_that_runs(member):
     names = {"np": np, "jnp": jnp, "torch": torch, "gymnasium": gymnasium, "hypothesis": hypothesis}
     names |= {"pa": pa, "nest": nest, "params": params, "testing": testing, "Pendulum": Pendulum}

@@ -9,6 +9,7 @@ pytest.register_assert_rewrite(
     "polyarray.testing._laws",
     "polyarray.testing._array_laws",
     "polyarray.testing._data_laws",
+    "polyarray.testing._kernel_laws",
     "polyarray.testing._key_laws",
     "polyarray.testing._loop_laws",
     "polyarray.testing._model_laws",

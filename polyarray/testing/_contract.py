@@ -7,6 +7,7 @@ import pytest
 
 from polyarray.testing._array_laws import ArrayLaws
 from polyarray.testing._data_laws import DataLaws
+from polyarray.testing._kernel_laws import KernelLaws
 from polyarray.testing._key_laws import KeyLaws
 from polyarray.testing._loop_laws import LoopLaws
 from polyarray.testing._model_laws import ModelLaws
@@ -14,7 +15,9 @@ from polyarray.testing._row_laws import RowLaws
 from polyarray.testing._transform_laws import TransformLaws
 
 
-class BackendContract(ArrayLaws, DataLaws, KeyLaws, LoopLaws, ModelLaws, RowLaws, TransformLaws):
+class BackendContract(
+    ArrayLaws, DataLaws, KernelLaws, KeyLaws, LoopLaws, ModelLaws, RowLaws, TransformLaws
+):
     """The laws that every backend keeps. Subclass it, set `backend_name`, and run pytest.
 
     A law is skipped only for an optional part whose method the backend doesn't override.
