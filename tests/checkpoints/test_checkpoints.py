@@ -9,6 +9,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -60,8 +61,13 @@ def everything():
         Mode.TEST,
     ]
     return {
-        "agents": {7: x.T, "7": y, (1, "a"): np.ones(2, "bfloat16"), Mode.TRAIN: np.ones(0, bool)},
-        "pair": (Point(y, [x]), Record(np.ones(1, "float8_e4m3fn"))),
+        "agents": {
+            7: x.T,
+            "7": y,
+            (1, "a"): np.ones(2, ml_dtypes.bfloat16),
+            Mode.TRAIN: np.ones(0, bool),
+        },
+        "pair": (Point(y, [x]), Record(np.ones(1, ml_dtypes.float8_e4m3fn))),
         "opt": {},
         "h": None,
         "step": 2**70,

@@ -4,6 +4,7 @@ import functools
 import pickle
 
 import gymnasium
+import ml_dtypes
 import numpy as np
 import pytest
 from support import f32, host, plain, run
@@ -144,7 +145,7 @@ def test_partition_rebuilds_a_new_tree(net):
 
 def test_a_variable_is_checked_when_it_is_made(backend):
     assert pa.variable([1.0, 2], backend=backend).dtype == np.float32
-    assert pa.variable(np.ones(1, "bfloat16"), name="any: text", backend=backend).trainable
+    assert pa.variable(np.ones(1, ml_dtypes.bfloat16), name="any: text", backend=backend).trainable
     for options in [
         {"value": 1, "trainable": True},
         {"value": "1"},
