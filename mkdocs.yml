@@ -1,13 +1,16 @@
 site_name: polyarray
 nav:
   - index.md
+  - tutorial.md
   - backends.md
   - conversion.md
   - nests.md
+  - data.md
   - schemas.md
   - modules.md
   - checkpoints.md
   - transforms.md
+  - ops.md
   - loops.md
   - random.md
   - tensorflow-array-api.md

@@ -1,6 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import _moved as _moved, nest, params, random, spaces
+from polyarray import _moved as _moved, nest, ops, params, random, spaces
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -21,7 +21,7 @@ from polyarray.backend import (
     use_backend,
 )
 from polyarray.checkpoints import load, save
-from polyarray.hosting import as_keras, as_native, export, freeze, unfreeze
+from polyarray.hosting import as_keras, as_native
 from polyarray.module import Module, Object, StochasticModule
 from polyarray.schema import (
     BATCH,
@@ -33,11 +33,22 @@ from polyarray.schema import (
     schema_of,
     validate_trajectory,
 )
-from polyarray.state import Variable, assign, backend_of, convert, partition, to_device, variable
+from polyarray.state import (
+    Variable,
+    assign,
+    backend_of,
+    convert,
+    freeze,
+    partition,
+    to_device,
+    unfreeze,
+    variable,
+)
 from polyarray.transforms import (
     array_namespace,
     bridge,
     cond,
+    export,
     grad,
     jacobian,
     jit,
@@ -91,6 +102,7 @@ __all__ = [
     "jvp",
     "load",
     "nest",
+    "ops",
     "params",
     "partition",
     "random",
@@ -115,5 +127,5 @@ __all__ = [
 
 _keep_unconverted(globals()[name] for name in __all__)
 _keep_unconverted(
-    vars(module)[name] for module in (nest, params, random, spaces) for name in module.__all__
+    vars(module)[name] for module in (nest, ops, params, random, spaces) for name in module.__all__
 )

@@ -21,18 +21,22 @@ from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._foreign import call_foreign, exporting
 from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._hosting import JaxHosting
+from polyarray_jax._kernels import JaxKernels
 from polyarray_jax._loops import JaxLoops
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
+from polyarray_jax._rows import JaxRows, put_on, stack
 
 
 class JaxBackend(Backend):
     name = "jax"
     hosting = JaxHosting()
+    rows = JaxRows()
     generator = JaxGenerator()
     xp = jnp
     nest = JaxNest()
     mutable = False
+    kernels = JaxKernels()
     loops = JaxLoops()
     derivatives = JaxDerivatives()
     alignment = 64
@@ -40,6 +44,7 @@ class JaxBackend(Backend):
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
 
     model_variables = staticmethod(_models.model_variables)
+    stack = staticmethod(stack)
     vjp = staticmethod(vjp)
 
     @property
@@ -87,10 +92,6 @@ class JaxBackend(Backend):
     def to_dlpack(self, array: Array) -> Any:
         return array.block_until_ready()
 
-    def stack(self, arrays: list[Array], axis: int) -> Array:
-        # Compiled, the stack of a long list takes one dispatch in place of dozens.
-        return _stack(arrays, axis)
-
     def join(self, arrays: list[Array]) -> Array:
         return _join(arrays)
 
@@ -129,7 +130,7 @@ class JaxBackend(Backend):
             if isinstance(device, jax.Device) and _is_sharded(array):
                 # Put straight on one device, an array would keep the explicit axes in its type.
                 array = np.asarray(array)
-            array = jax.device_put(array, device)
+            array = put_on(array, device)
         # Copies are asynchronous, and the source may be a view of memory that is about to change.
         return jax.block_until_ready(array) if copy else array
 
@@ -198,7 +199,6 @@ def _is_sharded(array: Array) -> bool:
     return not isinstance(array, jax.core.Tracer) and isinstance(array.sharding, jax.NamedSharding)
 
 
-_stack = jax.jit(jnp.stack, static_argnums=1)
 _join = jax.jit(lambda arrays: jnp.concatenate([array.ravel() for array in arrays]))
 
 

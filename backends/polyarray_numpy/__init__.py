@@ -19,6 +19,7 @@ from polyarray.backend import (
     Spec,
     impure,
 )
+from polyarray_numpy._rows import NumpyRows
 
 __all__ = ["NumpyBackend"]
 
@@ -32,8 +33,13 @@ class NumpyBackend(Backend):
     """Arrays in host memory. Transforms run the function as it is."""
 
     name = "numpy"
+    rows = NumpyRows()
+    is_host = True
     strided = True
     loops = _Loops()
+
+    def __init_subclass__(cls) -> None:
+        cls.is_host = cls.name == NumpyBackend.name
 
     @functools.cached_property
     def xp(self) -> Any:

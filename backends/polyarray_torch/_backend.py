@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import array_api_compat.torch
 import torch
 
 from polyarray import Backend, ConversionError
@@ -16,8 +15,11 @@ from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_hos
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
 from polyarray_torch._hosting import TorchHosting
+from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._loops import TorchLoops
+from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
+from polyarray_torch._rows import TorchRows, assign
 
 
 def _native_dtype(dtype: DType) -> Any:
@@ -31,10 +33,12 @@ vars(_native_dtype)["_dynamo_marked_constant"] = True
 class TorchBackend(Backend):
     name = "torch"
     hosting = TorchHosting()
+    rows = TorchRows()
     generator = TorchGenerator()
-    xp = array_api_compat.torch
+    xp = namespace
     nest = TorchNest()
     strided = True
+    kernels = TorchKernels()
     loops = TorchLoops()
     derivatives = _autodiff.TorchDerivatives()
     jit_takes_host = True
@@ -48,6 +52,7 @@ class TorchBackend(Backend):
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
+    assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
@@ -102,16 +107,6 @@ class TorchBackend(Backend):
                 return torch.nn.Parameter(array.detach().clone(), requires_grad=trainable)
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
 
-    def assign(self, variables: list[Array], values: list[Array]) -> None:
-        # A model that was made in inference mode can be written only in that mode.
-        is_inference = any(map(torch.Tensor.is_inference, variables))
-        with torch.inference_mode() if is_inference else torch.no_grad():
-            if set(map(type, variables)).issubset(_modes.PLAIN):
-                torch._foreach_copy_(variables, values)
-                return
-            for variable, value in zip(variables, values):
-                variable.copy_(_distributed_like(variable, value))
-
     def devices(self) -> dict[str, Any]:
         gpus = {f"gpu:{i}": torch.device("cuda", i) for i in range(torch.cuda.device_count())}
         return {"cpu:0": torch.device("cpu"), **gpus, "meta:0": torch.device("meta")}
@@ -164,11 +159,3 @@ def _shared_scope() -> Any:
     from polyarray_torch._symbolic import SymbolicScope  # Imports SymPy, which is slow.
 
     return SymbolicScope()
-
-
-def _distributed_like(variable: Array, value: Array) -> Array:
-    if not hasattr(variable, "device_mesh") or hasattr(value, "device_mesh"):
-        return value
-    from torch.distributed.tensor import distribute_tensor
-
-    return distribute_tensor(value, variable.device_mesh, variable.placements)

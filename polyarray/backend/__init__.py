@@ -57,6 +57,7 @@ from polyarray.backend._interface import (
     Unflatten,
     impure,
 )
+from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
 from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
@@ -85,6 +86,7 @@ from polyarray.backend._registry import (
     type_caches as type_caches,
 )
 from polyarray.backend._reversal import FinishedScan
+from polyarray.backend._rows import Rows
 from polyarray.backend._tracing import (
     keep_unconverted as keep_unconverted,
     runs_at_trace_time as runs_at_trace_time,
@@ -107,6 +109,7 @@ __all__ = [
     "Guest",
     "HostArray",
     "Hosting",
+    "Kernels",
     "Keyed",
     "Loops",
     "Member",
@@ -115,6 +118,7 @@ __all__ = [
     "Nest",
     "Options",
     "Program",
+    "Rows",
     "Spec",
     "Unflatten",
     "impure",

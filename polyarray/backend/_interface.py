@@ -1,6 +1,5 @@
 """What a backend supplies."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
@@ -12,7 +11,9 @@ from polyarray._errors import BackendError
 from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._generator import Generator
 from polyarray.backend._hosting import Hosting
+from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
+from polyarray.backend._rows import Rows
 
 Array = Any
 DType = np.dtype[Any]
@@ -119,8 +120,12 @@ class Backend(ABC):
     """The framework's import name, which is also the name of the entry point."""
     xp: Any
     """The Array API namespace."""
+    is_host: bool = False
+    """Whether this is the backend of host memory, which defers to any other."""
     nest: Nest | None = None
     """The framework's containers, if it has a registry of them."""
+    kernels: Kernels | None = None
+    """The framework's own kernels for `polyarray.ops`."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
     hosting: Hosting | None = None
@@ -146,14 +151,11 @@ class Backend(ABC):
     """Types besides arrays that have a shape and a dtype."""
     narrowing_fix: str = ""
     """How a user stops `narrow` from narrowing."""
+    rows: Rows = Rows()
+    """How rows of an array are read and written."""
 
     def __repr__(self) -> str:
         return f"<polyarray backend {self.name!r}>"
-
-    @functools.cached_property
-    def is_host(self) -> bool:
-        """Whether this is the backend of host memory, which defers to any other."""
-        return self.name == HOST
 
     # Arrays
 
@@ -245,7 +247,10 @@ class Backend(ABC):
         raise self._lacks("variables that can be written in place")
 
     def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        """List a native model's variables as (name, variable, trainable), or give `None`."""
+        """List a native model's variables as (name, variable, trainable), or give `None`.
+
+        A variable that is replaced rather than written is given as a `Cell`.
+        """
         return None
 
     # Devices

@@ -1,7 +1,3 @@
-"""Puts Modules and traced functions among the frameworks' own tools."""
+"""Puts a Module inside the frameworks' own models."""
 
-from polyarray.hosting._adapters import as_keras, as_native
-from polyarray.state import freeze, unfreeze
-from polyarray.transforms import export
-
-__all__ = ["as_keras", "as_native", "export", "freeze", "unfreeze"]
+from polyarray.hosting._adapters import as_keras as as_keras, as_native as as_native
