@@ -47,7 +47,7 @@ class _Scan(Loop):
     def __init__(self, body: Body, carries: int, rows: int, reverse: bool) -> None:
         super().__init__(body)
         self._carries, self._rows, self._reverse = carries, rows, reverse
-        self.keeps_carries = torch.is_grad_enabled()
+        self.keeps_carries: bool = torch.is_grad_enabled()
 
     def _split(self, operands: list[Any]) -> tuple[list[Any], list[Any], list[Any]]:
         given, captured = self.parts(operands)
@@ -87,7 +87,7 @@ class _Scan(Loop):
         starts = outputs[len(outputs) - count :]
         back = functools.partial(_derived, reverse=not self._reverse)
         finished = FinishedScan(get_backend("torch"), starts, xs, captured, pull, back)
-        return list(finished.gradients(carry, cotangents, wanted))
+        return finished.gradients(carry, cotangents, wanted)
 
     def vmap(self, size: int, operands: list[Array], axes: _Axes) -> list[Array]:
         (carry, xs, captured), (own, of_xs, others) = self._split(operands), self._split(axes)
@@ -95,7 +95,7 @@ class _Scan(Loop):
 
         def step(arrays: list[Array]) -> list[Array]:
             outputs = _mapped(body, arrays + captured, [0] * count + of_xs + others, size)
-            return outputs + arrays[:count] * self.keeps_carries
+            return outputs + arrays[: count * self.keeps_carries]
 
         by_time = [x if axis is None else x.movedim(0, 1) for x, axis in zip(xs, of_xs)]
         outputs = _derived(step, _batched(carry, own, size), by_time, self._reverse)
