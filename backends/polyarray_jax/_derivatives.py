@@ -22,9 +22,18 @@ def _of_wanted(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> Flat
 def vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int]
 ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
-    outputs, pullback = jax.vjp(_of_wanted(fn, arrays, wanted), [arrays[i] for i in wanted])
+    absent: list[bool] = []
+    # Zeros would turn an infinite slope into NaN. JAX takes `None` only from a rule like this.
+    gate = jax.custom_vjp(lambda own: own)
+    gate.defvjp(
+        lambda own: (own, None),
+        lambda _, given: ([None if skip else c for skip, c in zip(absent, given)],),
+    )
+    call = _of_wanted(fn, arrays, wanted)
+    outputs, pullback = jax.vjp(lambda own: gate(call(own)), [arrays[i] for i in wanted])
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
+        absent[:] = [c is None for c in cotangents]
         filled = [_zero_cotangent(y) if c is None else c for y, c in zip(outputs, cotangents)]
         return conjugate(pullback(conjugate(filled))[0])
 

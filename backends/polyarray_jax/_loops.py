@@ -1,6 +1,5 @@
 """scan, cond and while_loop in JAX."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -37,10 +36,13 @@ class JaxLoops(Loops):
     ) -> list[Array]:
         return list(jax.lax.while_loop(lambda own: go_on(own)[0], step, carry))
 
-    def seal(self, arrays: list[Array], refusal: Callable[[], Exception]) -> list[Array]:
+    def is_recording(self) -> bool:
+        return isinstance(jnp.logical_not(False), jax.core.Tracer)
+
+    def seal(self, arrays: list[Array]) -> list[Array]:
         def backward(_: None, cotangents: list[Array]) -> tuple[None]:
             if not all(isinstance(cotangent, SymbolicZero) for cotangent in cotangents):
-                raise refusal()
+                raise self.refusal()
             return (None,)
 
         sealed = jax.custom_vjp(lambda own: own)

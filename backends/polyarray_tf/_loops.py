@@ -1,7 +1,6 @@
 """scan, cond and while_loop in TensorFlow's graphs. Eagerly, Python runs them."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -40,12 +39,15 @@ class TensorFlowLoops(Loops):
         )
         return list(last)
 
+    def is_recording(self) -> bool:
+        return not tf.executing_eagerly()
+
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         return tensors(fn(tensors(arrays)))
 
-    def seal(self, arrays: list[Array], refusal: Callable[[], Exception]) -> list[Array]:
+    def seal(self, arrays: list[Array]) -> list[Array]:
         def refuse(_: Array) -> None:
-            raise refusal()
+            raise self.refusal()
 
         sealed = tf.custom_gradient(unconverted(lambda x: (tf.identity(x), refuse)))
         return list(map(sealed, arrays)) if is_recording() else arrays
@@ -66,6 +68,9 @@ def _scan(
     def run() -> list[Array]:
         """Give the last carry, the `ys`, and the carry that each step started from."""
         steps = tf.shape(xs[0])[0] if length is None else tf.constant(length)
+        for x in xs:
+            if x.shape[0] is None:  # The core can't compare a size that isn't known.
+                tf.debugging.assert_equal(tf.shape(x)[0], steps, "the lengths of xs differ")
         rows = [tf.TensorArray(x.dtype, steps, element_shape=x.shape[1:]).unstack(x) for x in xs]
 
         def step(done: Array, own: list[Array], lists: list[Any]) -> Any:
@@ -86,7 +91,13 @@ def _scan(
     def backward(outputs: list[Array], cotangents: list[Any], wanted: list[int]) -> list[Array]:
         back = functools.partial(_scan, length=length, reverse=not reverse)
         finished = FinishedScan(
-            get_backend("tensorflow"), outputs[width:], xs, body.captured, body.pull, back
+            get_backend("tensorflow"),
+            outputs[width:],
+            xs,
+            body.captured,
+            body.pull,
+            back,
+            body.uses(),
         )
         return finished.gradients(carry, cotangents, wanted)
 

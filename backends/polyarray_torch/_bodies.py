@@ -32,7 +32,8 @@ class _Captures(TorchFunctionMode):  # type: ignore[misc]
 
     def stand_in(self, like: Array, shape: Sequence[Any]) -> Array:
         with disable_proxy_modes_tracing(), temporarily_clear_interpreter_stack(), self.mode:
-            made = torch.empty(shape, dtype=like.dtype, device=like.device)
+            with torch.inference_mode(False):  # An inference tensor doesn't count its writes.
+                made = torch.empty(shape, dtype=like.dtype, device=like.device)
             return made.requires_grad_(self._is_differentiated and is_inexact(made))
 
     def _inside(self, tensor: Array) -> Array:
@@ -79,6 +80,18 @@ class Body:
         pairs = [pair for pair, is_used in zip(captures.found.values(), used) if is_used]
         self._inputs += [stand_in for _, stand_in in pairs]
         self.captured = bearers + [tensor for tensor, _ in pairs]
+
+    def uses(self) -> list[set[int]]:
+        """Give, for each output, the indices of the inputs that it is computed from."""
+        graph = self.graph.module.graph
+        inputs = graph.find_nodes(op="placeholder")
+        found = {node: {index} for index, node in enumerate(inputs)}
+        # A write in place joins values that the graph's edges don't.
+        if any(x.op == "call_function" and x.is_impure() for x in graph.nodes):
+            return [set(range(len(inputs))) for _ in graph.output_node().args[0]]
+        for node in graph.nodes:
+            found.setdefault(node, set().union(*map(found.__getitem__, node.all_input_nodes)))
+        return [found[node] for node in graph.output_node().args[0]]
 
     def compile(self) -> None:
         with _disable_current_modes():

@@ -18,6 +18,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
 from polyarray_torch import _bounds
+from polyarray_torch._indexing import ScalarIndices
 from polyarray_torch._memory import apart, call_pure, shared
 
 RECORDING = threading.RLock()
@@ -64,7 +65,7 @@ class Graph:
         self._loops: list[Any] = []
 
         def observed(*arrays: Array) -> list[Array]:
-            with observer:
+            with observer, ScalarIndices():
                 return call_pure(fn, list(arrays))
 
         with self._recording(), _without_autocast_cache():

@@ -1,6 +1,5 @@
 """Chooses between Python's loop and a recorded one."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -40,12 +39,17 @@ class TorchLoops(Loops):
 
         return _recorded.while_loop(go_on, step, carry)
 
+    def is_recording(self) -> bool:
+        return is_recording()
+
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         # Copies, so that a function that writes in place fails before it harms the caller's data.
         return [output.clone() for output in call_pure(fn, [array.clone() for array in arrays])]
 
-    def seal(self, arrays: list[Array], refusal: Callable[[], Exception]) -> list[Array]:
-        return [_Sealed.apply(x, refusal) if torch.is_grad_enabled() else x for x in arrays]
+    def seal(self, arrays: list[Array]) -> list[Array]:
+        if is_recording() or not torch.is_grad_enabled():  # A recorded loop refuses by itself.
+            return arrays
+        return [_Sealed.apply(x, self.refusal) for x in arrays]
 
     def needed_a_value(self, error: Exception) -> bool:
         # Under vmap, the error has no type of its own.

@@ -58,7 +58,12 @@ class Loop(ABC):
     def transformable(self, index: int) -> FlatFunction:
         """Give a body as a function that runs under any transform."""
         module = self._bodies[index].graph.module
-        return lambda arrays: list(_Replay(module).run(*arrays))
+
+        def replay(arrays: list[Array]) -> list[Array]:
+            with torch._C._DisableAutocast():  # The graph has its casts already.
+                return list(_Replay(module).run(*arrays))
+
+        return replay
 
     @abstractmethod
     def run(self, operands: list[Array]) -> list[Array]: ...
@@ -114,6 +119,8 @@ def _keep(context: Any, loop: Loop, operands: Any, outputs: Any) -> None:
 
 def _gradients(context: Any, cotangents: Any) -> list[Array | None]:
     loop, saved, count = context.loop, list(context.saved_tensors), context.count
+    if all(cotangent is None for cotangent in cotangents):
+        return [None] * int(count)
     if not loop.is_replayable:
         raise BackendError(
             "torch can't take this gradient of a loop or a branch that has a no_grad block, a "

@@ -86,7 +86,8 @@ class _Scan(Loop):
 
         starts = outputs[len(outputs) - count :]
         back = functools.partial(_derived, reverse=not self._reverse)
-        finished = FinishedScan(get_backend("torch"), starts, xs, captured, pull, back)
+        uses = self._bodies[0].uses()
+        finished = FinishedScan(get_backend("torch"), starts, xs, captured, pull, back, uses)
         return finished.gradients(carry, cotangents, wanted)
 
     def vmap(self, size: int, operands: list[Array], axes: _Axes) -> list[Array]:
@@ -131,6 +132,8 @@ class _Cond(Loop):
             return lambda own: _mapped(self._branch(index), own, axes, size)
 
         pred = operands[0]
+        if isinstance(size, int) and not size:
+            return mapped(0)(operands)
         if axes[0] is None:
             return cond(pred, mapped(0), mapped(1), operands)
 
@@ -157,11 +160,13 @@ class _While(Loop):
     def backward(
         self, operands: list[Array], outputs: list[Array], cotangents: list[Any], wanted: list[int]
     ) -> list[Array]:
-        return []  # The core seals the outputs, so no gradient arrives.
+        raise get_backend("torch").loops.refusal()
 
     def vmap(self, size: int, operands: list[Array], axes: _Axes) -> list[Array]:
         (carry, tested, captured), (own, of_tested, others) = self.parts(operands), self.parts(axes)
         first: _Axes = [0] * len(carry)
+        if isinstance(size, int) and not size:
+            return _batched(carry, own, size)
 
         def with_flags(rows: list[Array]) -> list[Array]:
             return _mapped(self.transformable(0), rows + tested, first + of_tested, size) + rows

@@ -79,8 +79,10 @@ def jit(fn: FlatFunction, fuses: bool, history: History) -> FlatFunction:
         from polyarray_torch._graphs import Graph
 
         # One tensor given twice would be recorded as one input.
-        examples = [x.detach().requires_grad_(flows and x.requires_grad) for x in inputs]
-        graph = Graph(fn, examples, "fake")
+        with torch.inference_mode(False), torch.set_grad_enabled(flows):  # It may take gradients.
+            examples = [x.clone() if x.is_inference() else x for x in inputs]
+            examples = [x.detach().requires_grad_(flows and x.requires_grad) for x in examples]
+            graph = Graph(fn, examples, "fake")
         if fuses and not (flows and graph.steers_autograd):
             graph.compile(examples)
         return graph

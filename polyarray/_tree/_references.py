@@ -6,6 +6,7 @@ import dis
 import functools
 import inspect
 import itertools
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -32,11 +33,12 @@ class Reference(NamedTuple):
     """Gives what is in that place now, if the place can be assigned."""
 
 
-def references(start: Any, most: int) -> Iterator[Reference]:
+def references(start: Any, most: int, scopes: bool = False) -> Iterator[Reference]:
     """Walk from `start`, nearest first, for at most so many steps.
 
     An attribute or a method is followed only once some code on the way mentions its name. A
     library's objects, such as a compiled function or a native model, lead only to what they wrap.
+    With `scopes`, the data in classes and in Python modules is followed too.
     """
     libraries = _libraries()
     names = set(_ALWAYS_USED)
@@ -54,9 +56,12 @@ def references(start: Any, most: int) -> Iterator[Reference]:
                 queue += _wrapped(value) or _closure(value)
                 continue
             mentioned, loaded = _names_in(value.__code__)
-            queue += [*_closure(value), *_globals(value, loaded), *_wrapped(value)]
+            queue += [*_closure(value), *_globals(value, loaded, scopes), *_wrapped(value)]
             queue += [x for name in mentioned - names for x in waiting.pop(name, ())]
             names |= mentioned
+        elif scopes and issubclass(type(value), (type, types.ModuleType)):
+            for name, member in _data(value, libraries):
+                (queue if name in names else waiting[name]).append(member)
         elif (parts := _parts(value, most)) is not None:
             queue += parts
         elif kind_of(type(value)) < MODULE and packages_of(type(value)) & libraries:
@@ -94,10 +99,12 @@ def _contents(cell: types.CellType) -> Any:
         return None
 
 
-def _globals(fn: types.FunctionType, names: frozenset[str]) -> list[Reference]:
+def _globals(fn: types.FunctionType, names: frozenset[str], scopes: bool) -> list[Reference]:
     scope = fn.__globals__
     own = [name for name in names if name in scope or name not in vars(builtins)]
-    return [_entry(fn, scope, name) for name in own if not inspect.ismodule(scope.get(name))]
+    return [
+        _entry(fn, scope, name) for name in own if scopes or not inspect.ismodule(scope.get(name))
+    ]
 
 
 def _entry(source: Any, mapping: Any, key: Any) -> Reference:
@@ -155,6 +162,15 @@ def _members(value: Any, libraries: set[str]) -> Iterator[tuple[str, Reference]]
                     yield name, Reference(value, read(), read)
                 else:
                     yield name, Reference(value, member)
+
+
+def _data(scope: Any, libraries: set[str]) -> Iterator[tuple[str, Reference]]:
+    """Give what a class or a Python module holds, but for its code."""
+    home = scope.__module__ if isinstance(scope, type) else vars(scope).get("__name__")
+    if str(home).partition(".")[0] not in (*libraries, "numpy", *sys.stdlib_module_names):
+        for name, member in list(vars(scope).items()):
+            if not (name.startswith("__") or inspect.isroutine(member)):
+                yield name, Reference(scope, member, functools.partial(vars(scope).get, name))
 
 
 def state_behind(fn: Any) -> Iterator[Any]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+
+from polyarray._errors import BackendError
 
 if TYPE_CHECKING:
     from polyarray.backend._interface import Array, FlatFunction
@@ -36,13 +37,24 @@ class Loops:
         """Give the last carry. `go_on` gives a list of one bool scalar."""
         return None
 
+    def is_recording(self) -> bool:
+        """Tell whether operations go into a graph, which may be run again."""
+        return False
+
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         """Run one step for Python's loop, so that nothing writes to `arrays` or shares them."""
         return fn(arrays)
 
-    def seal(self, arrays: list[Array], refusal: Callable[[], Exception]) -> list[Array]:
-        """Give floating arrays back, so that a gradient that reaches one raises `refusal()`."""
+    def seal(self, arrays: list[Array]) -> list[Array]:
+        """Give floating results of `while_loop` back, so that a gradient raises `refusal()`."""
         return arrays
+
+    def refusal(self) -> Exception:
+        """Give the error for a gradient through `while_loop`."""
+        return BackendError(
+            "no gradient passes through pa.while_loop; use pa.scan with a fixed length, or put "
+            "pa.stop_gradient around the result"
+        )
 
     def needed_a_value(self, error: Exception) -> bool:
         """Tell whether an error is the framework's for a Python `if` on a traced array."""

@@ -19,6 +19,19 @@ class FinishedScan(NamedTuple):
     pull: Callable[[list[Array], list[int], list[Array | None]], list[Array]]
     """Maps carry + row + captured, indices of those, and the body's cotangents to gradients."""
     scan_back: Callable[[FlatFunction, list[Array], list[Array]], list[Array]]
+    uses: list[set[int]]
+    """For each output of the body, the indices of the inputs that it is computed from."""
+
+    def _between(self, count: int, cotangents: list[Any], wanted: list[int]) -> set[int]:
+        """Give the carries on a way from `wanted` to a cotangent. Zeros can turn into NaN."""
+        width, moving = len(cotangents) - count, set(wanted)
+        given = [index for index, cotangent in enumerate(cotangents) if cotangent is not None]
+        needed = {index % width for index in given if not count <= index < width}
+        needed.update(*[self.uses[index] for index in given if count <= index < width])
+        for _ in range(count):
+            moving.update([i for i in range(count) if self.uses[i] & moving])
+            needed.update(*[self.uses[i] for i in range(count) if i in needed])
+        return moving & needed
 
     def gradients(
         self, carry: list[Array], cotangents: list[Any], wanted: list[int]
@@ -29,6 +42,7 @@ class FinishedScan(NamedTuple):
         width = len(cotangents) - count
         # The gradient of a carry is passed on, that of a row is stacked, and the rest are summed.
         passed = [i for i, x in enumerate(carry) if is_inexact(backend.numpy_dtype(x.dtype))]
+        passed = sorted(self._between(count, cotangents, wanted).intersection(passed))
         stacked = [index for index in wanted if count <= index < inside]
         summed = [index for index in wanted if index >= inside]
         given = [i for i in range(count, len(cotangents)) if cotangents[i] is not None]
@@ -50,7 +64,7 @@ class FinishedScan(NamedTuple):
         first += [xp.zeros_like(self.captured[index - inside]) for index in summed]
         rows = [*self.starts, *self.xs, *[cotangents[index] for index in given]]
         found = dict(zip(passed + summed + stacked, self.scan_back(step, first, rows)))
-        return [found[index] for index in wanted]
+        return [found[i] if i in found else xp.zeros_like(carry[i]) for i in wanted]
 
 
 def _cut(items: list[Any], *sizes: int) -> list[list[Any]]:

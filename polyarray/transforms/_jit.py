@@ -10,6 +10,7 @@ from polyarray.backend import Array, Backend
 from polyarray.state import Inventory
 from polyarray.transforms._binding import Binder
 from polyarray.transforms._flat import FlatCall, frame_of
+from polyarray.transforms._stepping import is_rehearsing
 from polyarray.transforms._traces import Trace, Traces
 from polyarray.transforms._wrapping import Configured, bound_module, standing_for
 
@@ -45,7 +46,7 @@ def jit(
         tree = {"args": args, "kwargs": kwargs}
         layout, node, leaves = bind.find(tree)
         backend = layout.backend
-        if layout.signature is None:
+        if layout.signature is None or is_rehearsing():
             # Unknown sizes mean that an outer trace is running, and this call becomes part of it.
             flat = FlatCall(fn, frame_of(node, leaves, layout.places), backend)
             outputs = (backend.jit(flat) if backend.is_host else flat)(layout.arrays(leaves))

@@ -86,11 +86,17 @@ def jvp(
     names = "args", "tangents"
     given = _like(call.frame(), call.arrays, at.sources.wanted, tree, names, backend)
     results = [zeros_like(output, backend) for output in at.outputs]
-    if at.floating and given:
+    moving = [index for index, tangent in enumerate(given) if tangent is not None]
+
+    def pulled(cotangents: list[Array]) -> list[Array]:
+        gradients = at.pull(at.floating, cotangents)
+        return [gradients[index] for index in moving]
+
+    if at.floating and moving:
         # The pullback is linear, so its own pullback, at any point, is the Jacobian.
         seeds, every = [results[index] for index in at.floating], list(range(len(at.floating)))
-        _, push = backend.vjp(lambda own: at.pull(at.floating, own), seeds, every)
-        for index, tangent in zip(at.floating, push(given)):
+        _, push = backend.vjp(pulled, seeds, every)
+        for index, tangent in zip(at.floating, push([given[i] for i in moving])):
             results[index] = tangent
     still = at.frame._replace(statics=list(map(zero_if_number, at.frame.statics)))
     return at.frame.fill(at.outputs), still.fill(results)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from polyarray._arguments import as_integer, as_switch
-from polyarray._errors import BackendError, NestError, format_path
+from polyarray._errors import NestError, format_path
 from polyarray._tree import engine
 from polyarray.backend import Array, Backend, FlatFunction, cast, is_inexact, numeric_owner
 from polyarray.schema import format_array
@@ -111,18 +111,11 @@ def while_loop(
 
     outputs = _stepping.while_loop(backend, test, advance, _together(first.arrays, carry, backend))
     floating = [i for i, x in enumerate(outputs) if is_inexact(backend.numpy_dtype(x.dtype))]
-    sealed = backend.loops.seal([outputs[i] for i in floating], _no_gradient) if floating else []
+    sealed = backend.loops.seal([outputs[i] for i in floating]) if floating else []
     for index, array in zip(floating, sealed):
         outputs[index] = array
     last: _Carry = first.fill(outputs)
     return last
-
-
-def _no_gradient() -> BackendError:
-    return BackendError(
-        "no gradient passes through pa.while_loop; use pa.scan with a fixed length, or put "
-        "pa.stop_gradient around the result"
-    )
 
 
 def _together(arrays: list[Array], tree: Any, backend: Backend) -> list[Array]:

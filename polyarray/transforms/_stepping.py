@@ -41,9 +41,19 @@ def _rehearse(backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[A
         _rehearsing.reset(token)
 
 
-def _own(method: Callable[..., list[Array] | None], *arguments: Any) -> list[Array] | None:
+def is_rehearsing() -> bool:
+    return _rehearsing.get()
+
+
+def _own(
+    backend: Backend, method: Callable[..., list[Array] | None], *arguments: Any
+) -> list[Array] | None:
     """In a rehearsal, the backend's own loop might never end."""
-    return None if _rehearsing.get() else method(*arguments)
+    if not _rehearsing.get():
+        return method(*arguments)
+    if backend.loops.is_recording():  # The trace may be kept, with the loop cut short in it.
+        raise Skipped
+    return None
 
 
 def scan(
@@ -54,7 +64,7 @@ def scan(
     length: Any,
     reverse: bool,
 ) -> list[Array]:
-    if (outputs := _own(backend.loops.scan, fn, carry, xs, length, reverse)) is not None:
+    if (outputs := _own(backend, backend.loops.scan, fn, carry, xs, length, reverse)) is not None:
         return outputs
     xp, count = backend.xp, len(carry)
     if not isinstance(length, int):
@@ -86,7 +96,7 @@ def cond(
     if_false: FlatFunction,
     arrays: list[Array],
 ) -> list[Array]:
-    if (outputs := _own(backend.loops.cond, pred, if_true, if_false, arrays)) is not None:
+    if (outputs := _own(backend, backend.loops.cond, pred, if_true, if_false, arrays)) is not None:
         return outputs
     if pred:
         outputs = backend.loops.call(if_true, arrays)
@@ -99,7 +109,7 @@ def cond(
 def while_loop(
     backend: Backend, go_on: FlatFunction, step: FlatFunction, carry: list[Array]
 ) -> list[Array]:
-    if (outputs := _own(backend.loops.while_loop, go_on, step, carry)) is not None:
+    if (outputs := _own(backend, backend.loops.while_loop, go_on, step, carry)) is not None:
         return outputs
     first = carry
     while not _rehearsing.get() and backend.loops.call(go_on, carry)[0]:

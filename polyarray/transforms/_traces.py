@@ -41,7 +41,7 @@ class Trace:
         self._flat, self._frame, self._backend = FlatCall(fn, frame, backend), frame, backend
         self._models = [model.value for model in models]
         with unnoted():
-            self._reach = list(references(fn, _MOST_STEPS))
+            self._reach = list(references(fn, _MOST_STEPS, scopes=True))
             found = {id(x): x for _, x, _ in self._reach if issubclass(type(x), Variable)}
             # A good guess saves running the function twice.
             self.variables: list[Variable] = [
@@ -131,7 +131,7 @@ def _is_replaced(variable: Variable) -> bool:
 
 def _ways_to(ends: list[Any], reach: list[Reference]) -> Iterator[Callable[[], Any]]:
     """Give each place, such as a closure's cell, through which the function reached these."""
-    arrivals = collections.defaultdict(list)
+    arrivals, counted = collections.defaultdict(list), set()
     for reference in reach:
         arrivals[id(reference.target)].append(reference)
     for end in ends:
@@ -139,6 +139,9 @@ def _ways_to(ends: list[Any], reach: list[Reference]) -> Iterator[Callable[[], A
             ends += [] if source is None else [source]
             if read is not None:
                 yield read
+            if isinstance(source, (list, collections.deque)) and id(source) not in counted:
+                counted.add(id(source))
+                yield source.__len__
 
 
 class Traces:

@@ -46,7 +46,7 @@ class StepsFirst(Loops):
 
 
 class SealsInSilence(Loops):
-    def seal(self, arrays, refusal):
+    def seal(self, arrays):
         return jax.lax.stop_gradient(arrays)
 
 

@@ -232,3 +232,28 @@ def test_a_module_in_a_global_is_current(backend, monkeypatch):
 
 
 POLICY = None
+
+
+def test_a_module_is_current_in_a_class_a_python_module_or_a_growing_list(backend):
+    class Scale(pa.Module):
+        def __init__(self, w):
+            self.w = pa.variable(float(w), backend=backend)
+
+    class Settings:
+        model = Scale(1)
+
+    config, layers = types.ModuleType("config"), [Scale(1)]
+    config.model = Scale(1)
+
+    @pa.jit
+    def product(x):
+        for module in (Settings.model, config.model, *layers):
+            x = x * module.w.value
+        return x
+
+    x, found = pa.convert(np.float32(1), backend), []
+    for owner, w in ((Settings, 1), (Settings, 2), (config, 3)):
+        owner.model = Scale(w)
+        found.append(float(product(x)))
+    layers.append(Scale(5))
+    assert [*found, float(product(x))] == [1, 2, 6, 30]

@@ -269,3 +269,73 @@ def test_torch_keeps_a_custom_gradient_and_its_own_noise_in_a_compiled_scan():
     x = torch.arange(1.0, 65.0)
     value, gradient = pa.jit(pa.value_and_grad(dropped))(x)
     assert value == (gradient * x).sum()
+
+
+def test_an_unused_result_of_a_loop_puts_no_nan_in_the_gradient(framework):
+    def fn(w, xs):
+        xp = pa.array_namespace(w)
+
+        def step(c, x):
+            kept, logged = pa.cond(x >= 0, lambda: (w * x, xp.log(w * x)), lambda: (w, w))
+            return (c[0] + kept, c[1] + logged), xp.sqrt(w * x)
+
+        (total, logs), roots = pa.scan(step, (0.0, 0.0), xs)
+        return total, (logs, roots)
+
+    w, xs = pa.convert([np.float32(1), np.float32([1, 0, 3])], framework)
+    assert plain(pa.jit(pa.grad(fn, has_aux=True))(w, xs)[0]) == 4
+
+
+def test_a_cotangent_of_none_puts_no_nan_in_the_gradient(framework):
+    _, pullback = pa.vjp(lambda x: (x * 2, x**0.5), pa.convert(np.float32(0), framework))
+    assert plain([pullback((1.0, None)), pullback((None, 1.0))]) == [(2,), (np.inf,)]
+
+
+def test_a_stopped_while_loop_may_be_inside_a_differentiated_branch(framework):
+    def fn(a, x):
+        return pa.cond(x > 0, lambda: a * pa.stop_gradient(doubled(x)), lambda: a)
+
+    assert plain(pa.jit(pa.grad(fn))(*pa.convert([np.float32(1), np.float32(3)], framework))) == 12
+
+
+def test_tensorflow_refuses_a_gradient_after_a_variable_of_the_loop_changed():
+    w = pa.variable(2.0, backend="tf")
+    squared = pa.jit(lambda x: pa.scan(lambda c, _: (c * w.value, None), x, length=2)[0])
+    _, pullback = pa.vjp(squared, tf.ones(()))
+    assert plain(pullback(1.0)) == (4,)
+    w.assign(5)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="a variable changed"):
+        pullback(1.0)
+
+
+def test_tensorflow_runs_a_python_callback_once_for_each_step():
+    def fn(w):
+        def step(total, _):
+            noise = tf.numpy_function(lambda: np.float32(RNG.random()), [], tf.float32)
+            return total + w * tf.ensure_shape(noise, ()), None
+
+        return pa.scan(step, 0.0, length=3)[0]
+
+    close(*pa.jit(pa.value_and_grad(fn))(tf.ones(())))
+
+
+def test_torch_records_loops_in_inference_mode_and_under_autocast():
+    def exact(xs):
+        def step(h, x):
+            with torch.autocast("cpu", enabled=False):
+                return h @ w + x, None
+
+        return pa.scan(step, xs[0], xs)[0]
+
+    w, batch = torch.tensor(W), torch.tensor(BATCH)
+    expected = pa.vmap(exact)(batch), pa.grad(recurrent)(w, batch[0])
+    with torch.inference_mode():
+        close((pa.jit(pa.vmap(exact))(batch), pa.jit(pa.grad(recurrent))(w, batch[0])), expected)
+    with torch.autocast("cpu"):
+        close(pa.jit(pa.vmap(exact))(batch), expected[0])
+
+
+def test_backward_flows_through_a_derivative_that_is_compiled_with_history():
+    w = torch.tensor(1.0, requires_grad=True)
+    pa.jit(pa.grad(lambda x: w * x * x), history=True)(torch.tensor(3.0)).backward()
+    assert w.grad == 6

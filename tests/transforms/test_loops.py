@@ -225,3 +225,42 @@ def test_a_body_must_be_pure(run):
 
     with pytest.raises(pa.BackendError, match="must be pure"):
         run(fn, Counter(), XS)
+
+
+def test_a_branch_that_is_not_chosen_spoils_no_compiled_function(backend):
+    total = pa.jit(lambda xs: pa.scan(lambda c, x: (c + x, None), 0.0, xs)[0])
+    grown = pa.jit(lambda x: pa.while_loop(lambda c: c < 100, lambda c: c * 2, x))
+    xs, one, zero = pa.convert([XS[0], np.float32(1), np.float32(0)], backend)
+    assert plain(pa.cond(False, total, lambda own: own[0], xs)) == 1
+    assert plain([total(xs), grown(one)]) == [3, 128]
+    assert plain(pa.cond(zero > 0, grown, lambda x: x, zero)) == 0
+
+
+def test_a_traced_scalar_is_an_index(run):
+    table = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+    def picks(t, i):
+        return t[i], t[1, i], t[..., i], t[i, None, 1:, i], t[:, i, ...]
+
+    found = run(
+        lambda t, rows: pa.scan(lambda c, i: (c, picks(t, i)), 0, rows)[1], table, np.int32([1, 0])
+    )
+    assert plain(found) == plain(nest.stack([picks(table, 1), picks(table, 0)]))
+
+
+def test_vmap_of_no_rows_keeps_the_shapes(run):
+    def row(x):
+        grown = pa.while_loop(lambda c: c[0] < 1, lambda c: c + 1, x)
+        return grown, pa.cond(x[0] > 0, lambda: x, lambda: -x)
+
+    assert [x.shape for x in host(run(pa.vmap(row), XS[:0]))] == [(0, 2), (0, 2)]
+
+
+def test_a_trace_refuses_lengths_that_differ(backend):
+    schemas = [pa.VariableSchema([name], "float32") for name in (pa.BATCH, pa.TIMESTEPS)]
+
+    def fn(*xs):
+        return pa.scan(lambda c, x: (c, x), 0, xs)
+
+    with pytest.raises(Exception, match="length"):
+        pa.trace(fn, *schemas, backend=backend)(f32(2), f32(3))
