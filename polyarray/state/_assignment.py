@@ -88,7 +88,7 @@ def _paired(target: Any, values: Any, are_rows: bool) -> _Pairs:
     inventory = Inventory(target)
     node, holders = inventory.node, inventory.holders()
     given, match = None, engine().match
-    if holders and not inventory.models:
+    if holders and not inventory.models and not inventory.links():
         given = match(node, values, None) or match(node, values, lists_at_leaves(node, values))
     if given is not None and len(given) > len(holders):
         is_lost = are_rows and any(_is_data(x) for i, x in enumerate(given) if i not in holders)

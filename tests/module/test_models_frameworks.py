@@ -56,6 +56,14 @@ def test_its_parameters_are_the_modules(make, tmp_path):
     assert pa.convert(module, "numpy").get_param_values().tolist() == [1] * 4
 
 
+def test_assign_writes_it_beside_the_modules_own_variables(make):
+    source, target = [
+        Holder(nets=[make(seed)], scale=pa.variable(float(seed), backend="jax")) for seed in (0, 1)
+    ]
+    pa.assign(target, source)
+    assert target.get_param_values().tolist() == source.get_param_values().tolist()
+
+
 def test_a_compiled_function_sees_its_present_weights(make):
     module = Holder(nets=[make()])
     for compiled in (pa.jit(lambda x: loss(module, x)), lambda x: pa.jit(loss)(module, x)):
