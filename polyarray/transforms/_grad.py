@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from polyarray._errors import BackendError, format_path
-from polyarray.backend import category, is_inexact, numeric_owner, owner
+from polyarray.backend import category, is_inexact, move, numeric_owner, owner
 from polyarray.schema import format_array
 from polyarray.state import Inventory
 from polyarray.transforms._binding import Binder
@@ -91,9 +91,12 @@ def stop_gradient(tree: _Tree) -> _Tree:
 
 def _stopped(leaf: Any) -> Any:
     backend = numeric_owner(leaf)
-    if backend is None or not is_inexact(backend.numpy_dtype(leaf.dtype)):
+    if backend is None:
         return leaf
-    return backend.derivatives.stop(backend, leaf)
+    if is_inexact(backend.numpy_dtype(leaf.dtype)):
+        return backend.derivatives.stop(backend, leaf)
+    # A counter would otherwise go on changing with its source, while the floats beside it don't.
+    return move(leaf, backend, copy=True) if isinstance(leaf, backend.variable_types) else leaf
 
 
 def _check_loss(loss: Any, has_aux: bool) -> None:

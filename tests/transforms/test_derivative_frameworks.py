@@ -194,6 +194,18 @@ def test_a_stopped_module_keeps_its_values_and_its_ties(framework):
     assert (plain(target.w.value), target.w is target.tied) == ([1, 2], True)
 
 
+def test_a_stopped_integer_variable_is_apart_from_its_source(framework):
+    steps = pa.variable(np.int32(1), backend=framework)
+    stopped = pa.stop_gradient(steps)
+    compiled = pa.jit(lambda x: x + pa.stop_gradient(steps).value, fuse=False)
+    zero = pa.convert(np.int32(0), framework)
+    assert plain(compiled(zero)) == 1
+    steps.assign(2)
+    assert (plain(stopped.value), plain(compiled(zero))) == (1, 2)
+    stopped.assign(3)
+    assert plain(steps.value) == 2
+
+
 def test_argnums_picks_arguments_and_follows_ties(framework):
     model, x = Pair(framework), pa.convert(np.float32(2), framework)
 
