@@ -3,7 +3,7 @@
 `__all__` is public, and is all that a backend may use. The other names serve the layers above.
 """
 
-from polyarray.backend._constants import constant as constant, known_values as known_values
+from polyarray.backend._constants import constant as constant
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -66,6 +66,7 @@ from polyarray.backend._move import (
     as_native as as_native,
     cast as cast,
     host_values as host_values,
+    known_values as known_values,
     move as move,
     numeric_owner as numeric_owner,
     place_with as place_with,

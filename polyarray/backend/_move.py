@@ -144,6 +144,14 @@ def host_values(value: Any) -> HostArray:
     return _read(value, source)[0]
 
 
+def known_values(array: Array, backend: Backend) -> HostArray | None:
+    """Give an array's values for a check, unless it is traced or, like a meta tensor, has none."""
+    try:
+        return None if backend.is_traced(array) else host_values(array)
+    except ConversionError:
+        return None
+
+
 @traced_as(_traced_move)
 def adopt(host: HostArray, target: Backend, device: Any = None) -> Array:
     """Hand over host memory that nothing else holds."""
@@ -222,8 +230,8 @@ def cast(
             device = target.devices().get(place)
         return adopt(host, target, device)
     if not _dtypes.holds_exactly(stored, found):
-        if not source.is_traced(value):
-            _dtypes.private_copy(host_values(value), stored)  # Only for its check of the range.
+        if (values := known_values(value, source)) is not None:
+            _dtypes.private_copy(values, stored)  # Only for its check of the range.
         elif not _dtypes.is_inexact(stored):
             raise ConversionError(
                 f"can't check that traced {found} values fit in {stored}; cast them yourself"

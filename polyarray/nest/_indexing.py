@@ -11,10 +11,8 @@ from polyarray._tree import Node, engine, paths
 from polyarray.backend import Array, Backend, common_backend, move, numeric_owner, owner
 from polyarray.nest._indices import (
     beside,
-    check_integers,
-    checked,
+    checked_if_known,
     common_size,
-    is_traced,
     paths_in,
 )
 from polyarray.nest._joiner import is_compiling
@@ -72,10 +70,8 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     if isinstance(indices, slice) and size is None:
         return engine().unflatten(node, [_slice(leaf, indices, axis) for leaf in leaves])
     picked = None
-    if is_traced(indices):
-        check_integers(indices)
-    else:
-        indices = checked(indices, size, path_of)
+    if (known := checked_if_known(indices, size, path_of)) is not None:
+        indices = known
         picked = None if size is None or is_compiling() else _at_once(leaves, indices, axis)
     if picked is None:
         picked = each(node, leaves, lambda leaf: _take(leaf, indices, axis, chooser))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._arguments import check_axis
-from polyarray._errors import NestError, Path, format_path
+from polyarray._errors import ConversionError, NestError, Path, format_path
 from polyarray._tree import Node, paths
 from polyarray.backend import (
     Array,
@@ -100,6 +100,18 @@ def checked(indices: Any, size: int | None, path_of: PathOf) -> HostArray:
         raise _error(path_of, f"index {extreme}{item} is out of range for an axis of size {size}")
     wide = host.astype(np.int64, "C")
     return wide if low >= 0 else np.asarray(wide % size)
+
+
+def checked_if_known(indices: Any, size: int | None, path_of: PathOf) -> HostArray | None:
+    """Do `checked`, or give `None` for integers whose values can't be read."""
+    if not is_traced(indices):
+        try:
+            return checked(indices, size, path_of)
+        except ConversionError:  # While torch records, it also hides a closed-over tensor's.
+            if owner(type(indices)) is None:
+                raise
+    check_integers(indices)
+    return None
 
 
 def _check_mask(length: int, size: int | None, path_of: PathOf) -> None:

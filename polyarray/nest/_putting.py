@@ -24,10 +24,8 @@ from polyarray.nest._indexing import each
 from polyarray.nest._indices import (
     beside,
     check_distinct,
-    check_integers,
-    checked,
+    checked_if_known,
     common_size,
-    is_traced,
     paths_in,
 )
 from polyarray.nest._places import leaves_like
@@ -56,12 +54,10 @@ def put(tree: Any, indices: Any, values: Any, axis: int = 0, *, add: bool = Fals
         [*leaves, *given, indices],
         lambda i: [*paths(node), *[("values", *path) for path in paths(node)], ("indices",)][i],
     )
-    if is_traced(indices):
-        check_integers(indices)
-    elif isinstance(indices, slice) and size is None:
+    if isinstance(indices, slice) and size is None:
         raise NestError(f"a slice needs axis {axis} to have a known size; pass the indices instead")
-    else:
-        indices = checked(indices, size, paths_in(node))
+    if (known := checked_if_known(indices, size, paths_in(node))) is not None:
+        indices = known
         if not add:
             check_distinct(indices, "pass add=True to sum them")
 

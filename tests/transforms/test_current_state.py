@@ -124,6 +124,19 @@ def test_a_numpy_variable_is_current_on_every_backend(compiled):
         assert (as_array(), as_number()) == (value, value)
 
 
+def test_a_closed_over_variable_may_be_an_index_or_be_cast(framework):
+    index, scale = pa.variable(np.int32(0), backend=framework), pa.variable(1.0, backend=framework)
+
+    def fn(x):
+        half = pa.convert(scale, framework, dtype="float16").value
+        return nest.take(x, index.value), nest.put(x, index.value, half)
+
+    compiled, x = pa.jit(fn, fuse=False), pa.convert(np.float32([7, 8]), framework)
+    assert [plain(y) for y in compiled(x)] == [7, [1, 8]]
+    pa.assign([index, scale], [1, 2])
+    assert [plain(y) for y in compiled(x)] == [8, [7, 2]]
+
+
 def test_to_grad_a_closed_over_variable_is_a_constant(framework):
     module = Scale(framework, 3.0)
     gradient = pa.jit(pa.grad(lambda own, x: (own(x) * module(x))[0]))
