@@ -1,5 +1,6 @@
 """Moves the arrays of a nest to another backend or device."""
 
+import warnings
 from typing import Any, Protocol, TypeVar, overload
 
 from polyarray._arguments import as_switch
@@ -14,6 +15,7 @@ from polyarray.backend import (
     cast,
     category,
     get_backend,
+    hosting_of,
     move,
     numeric_owner,
     owner,
@@ -21,6 +23,7 @@ from polyarray.backend import (
     resolve_device,
 )
 from polyarray.state._inventory import Inventory, Model, backend_of
+from polyarray.state._links import identity
 
 _Tree = TypeVar("_Tree")
 
@@ -81,6 +84,7 @@ def convert(
     for model in inventory.models:
         _check_stays(model, target, place, copy, dtype)
     leaves, holders = inventory.leaves, inventory.holders()
+    renewed: list[tuple[int, Array]] = []
     for index, leaf in enumerate(leaves):
         source = numeric_owner(leaf)
         if source is None:
@@ -99,8 +103,27 @@ def convert(
             raise located(error, inventory.paths()[index]) from error.__cause__
         if holder is not None and moved is not leaf:
             moved = as_native(moved, target, holder.name, holder.trainable)
+            if inventory.objects and source is target and isinstance(moved, target.variable_types):
+                renewed.append((index, leaf))
         leaves[index] = moved
+    if renewed:
+        _warn_of_optimizers(inventory, renewed, target)
     return inventory.rebuild(leaves)
+
+
+def _warn_of_optimizers(
+    inventory: Inventory, renewed: list[tuple[int, Array]], backend: Backend
+) -> None:
+    """An optimizer passes through as it is, and so goes on training the old variables."""
+    states = filter(None, map(hosting_of(backend).models.state_of, inventory.objects))
+    extras = [extra for state in states for extra in state.extras.values()]
+    trained = {identity(x) for extra in extras for x in extra.trains}
+    if left := [index for index, old in renewed if id(old) in trained]:
+        warnings.warn(
+            f"at {format_path(inventory.paths()[left[0]])}: convert made a new variable, but the "
+            "optimizer beside it still trains the old one; make the optimizer after converting",
+            stacklevel=3,
+        )
 
 
 def _floating(dtype: Any) -> DType:

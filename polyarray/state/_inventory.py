@@ -34,8 +34,8 @@ class Inventory:
     """A tree, taken apart once. Whatever reads or writes a tree's state asks this."""
 
     def __init__(self, tree: Any) -> None:
-        self.leaves, self.node, self._variables, objects = engine().flatten_with_state(tree)
-        self.models = _find_models(self, objects)
+        self.leaves, self.node, self._variables, self.objects = engine().flatten_with_state(tree)
+        self.models = _find_models(self, self.objects)
         self.tree = tree
 
     def paths(self) -> list[Path]:

@@ -207,6 +207,18 @@ def test_freezing_reaches_a_tape():
     assert watched() == (4, 4)
 
 
+@pytest.mark.parametrize("change", [{"dtype": "float64"}, {"copy": True}])
+def test_convert_warns_when_it_leaves_an_optimizer_with_the_old_variables(change):
+    w, own = pa.variable([1.0], backend="torch"), pa.variable([1.0], backend="tensorflow")
+    built = keras.optimizers.Adam()
+    built.build([own.value])
+    for learner in (Holder(w=w, opt=torch.optim.SGD([w.value])), Holder(w=own, opt=built)):
+        backend = pa.backend_of(learner)
+        assert pa.convert(learner, backend).w.value is learner.w.value
+        with pytest.warns(UserWarning, match="at w: .* still trains the old one"):
+            pa.convert(learner, backend, **change)
+
+
 def test_a_compiled_torch_model_has_the_names_of_the_plain_one():
     source, target = torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)
     pa.assign(Holder(net=torch.compile(target)), Holder(net=source))
