@@ -31,6 +31,8 @@ def arange(
 ) -> Array:
     """Evenly spaced values in `[start, stop)`. A bound may be a 0-d tensor, such as a size."""
     bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
+    if any(x is None for x in bounds):
+        raise TypeError("a bound is None, as an unknown size is in x.shape; use tf.shape(x)")
     whole = all(
         x.dtype.is_integer if is_native(x) else isinstance(x, int | np.integer) for x in bounds
     )
