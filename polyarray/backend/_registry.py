@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from polyarray._errors import BackendError
 from polyarray.backend._interface import Backend, Flatten, Unflatten
 from polyarray.backend._tracing import runs_at_trace_time, traced_as
+from polyarray.backend._versions import version_note
 
 if TYPE_CHECKING:
     from importlib.metadata import EntryPoint
 
 _ALIASES = {"tf": "tensorflow", "pytorch": "torch"}
+_COMPANIONS = {"jaxlib": "jax"}  # Packages that define the arrays of another.
 
 
 class _Loaded:
@@ -114,9 +116,9 @@ def load_backend(name: str) -> Backend:
             )
         _load_entry_point(spelt)
     if spelt in _failures:
-        cause = _failures[spelt]
+        cause, note = _failures[spelt], version_note(entry_points().get(spelt))
         raise BackendError(
-            f"the {spelt} backend is broken: {type(cause).__name__}: {cause}"
+            f"the {spelt} backend is broken{note}: {type(cause).__name__}: {cause}"
         ) from cause
     return _loaded[spelt]
 
@@ -183,10 +185,11 @@ def share_class(cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
 @runs_at_trace_time
 def _owner_name(cls: type) -> str | None:
     name = first_to_claim(cls, lambda backend, cls: backend.is_array_type(cls))
-    if name is None and (package := str(cls.__module__).partition(".")[0]) in _failures:
-        load_backend(
-            package
-        )  # Raises: passing its arrays through as plain objects would hide the fault.
+    for base in cls.__mro__ if name is None and _failures else ():
+        package = str(base.__module__).partition(".")[0]
+        if (framework := _COMPANIONS.get(package, package)) in _failures:
+            # This raises. To pass its arrays through as plain objects would hide the fault.
+            load_backend(framework)
     return name
 
 
