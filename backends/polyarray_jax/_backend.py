@@ -10,7 +10,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import export
 from jax._src.lib import xla_client
 from jax._src.mesh import get_abstract_mesh
 
@@ -18,7 +17,8 @@ from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
 from polyarray_jax import _models
 from polyarray_jax._derivatives import JaxDerivatives, vjp
-from polyarray_jax._foreign import call_foreign, exporting
+from polyarray_jax._export import trace
+from polyarray_jax._foreign import call_foreign
 from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._hosting import JaxHosting
 from polyarray_jax._loops import JaxLoops
@@ -154,20 +154,7 @@ class JaxBackend(Backend):
         return call_foreign(call, arrays)
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
-        direct = jax.jit(fn)
-        platforms = sorted({"cpu", export.default_export_platform()})
-        token = exporting.set(True)
-        try:
-            exported = export.export(direct, platforms=platforms)(self.placeholders(specs))
-        finally:
-            exporting.reset(token)
-        compiled = jax.jit(exported.call)
-
-        def run(arrays: list[Array]) -> list[Array]:
-            # JAX takes a symbolic size to be at least 1, so an empty array needs its own trace.
-            return list((direct if any(x.size == 0 for x in arrays) else compiled)(arrays))
-
-        return run
+        return trace(fn, self.placeholders(specs))
 
 
 @functools.cache
