@@ -10,7 +10,6 @@ from polyarray.backend import Array, Cell
 from polyarray_jax._sharing import Repeat, nnx_class
 from polyarray_keras import (
     KerasModels,
-    cell_of,
     is_keras,
     keras_backend,
     layer_weights,
@@ -66,10 +65,8 @@ class JaxModels(KerasModels):
         return "trainable" if issubclass(cls, equinox.Module) else None
 
     def cell_of(self, container: Any) -> Cell | None:
-        if is_keras(container, "Variable") and keras_backend() == "jax":
-            return cell_of(container)
-        if not isinstance(container, nnx_class("Variable")):
-            return None
+        if is_keras(container, "Variable") or not isinstance(container, nnx_class("Variable")):
+            return super().cell_of(container)
         return Cell(container, container.get_raw_value, container.set_raw_value)
 
     def pack(self, array: Array) -> tuple[Array, str] | None:

@@ -57,10 +57,18 @@ class KerasModels(Models):
     framework: str
 
     def state_of(self, value: object) -> ModelState | None:
+        if self._is_variable(value):
+            return ModelState({"value": cell_of(value)}, optional=["value"])
         is_layer = is_keras(value, "Layer")
         if not (is_layer or is_keras(value, "Optimizer")) or keras_backend() != self.framework:
             return None
         return _layer_state(value) if is_layer else ModelState(extras={"state": _moments(value)})
+
+    def cell_of(self, container: object) -> Cell | None:
+        return cell_of(container) if self._is_variable(container) else None
+
+    def _is_variable(self, value: object) -> bool:
+        return is_keras(value, "Variable") and keras_backend() == self.framework
 
     def plain_name(self, name: str) -> str:
         return _unnumbered(name)

@@ -1,5 +1,6 @@
 """Lists the state of a tree: its arrays, its Variables, their ties, and native models."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from polyarray._errors import Path
@@ -34,8 +35,8 @@ class Inventory:
     """A tree, taken apart once. Whatever reads or writes a tree's state asks this."""
 
     def __init__(self, tree: Any) -> None:
-        self.leaves, self.node, self._variables, objects = engine().flatten_with_state(tree)
-        self.models = _find_models(self, objects)
+        self.leaves, self.node, self._variables, self.objects = engine().flatten_with_state(tree)
+        self.models = _find_models(self, self.objects)
         self.tree = tree
 
     def paths(self) -> list[Path]:
@@ -90,6 +91,10 @@ class Inventory:
         arrays = [*self.leaves, *[model.variables[0].value for model in held]]
         return common_backend(arrays, lambda i: [*self.paths(), *[x.path for x in held]][i])
 
+    def path_to(self, value: Any) -> Path:
+        """Give the first path of one of `objects`: the leaves and statics of custom classes."""
+        return next(path for path, _, found in _values(self) if found is value)
+
     def rebuild(self, leaves: list[Any]) -> Any:
         return engine().unflatten(self.node, leaves)
 
@@ -108,15 +113,21 @@ def _find_models(inventory: Inventory, objects: list[Any]) -> list[Model]:
     if not objects:
         return []
     claimed = {key: as_model(x) for key, x in {id(x): x for x in objects}.items()}
-    models, count = [], 0
-    for path, place in places(inventory.node) if any(claimed.values()) else ():
+    return [
+        model._replace(path=path, position=count)
+        for path, count, value in (_values(inventory) if any(claimed.values()) else ())
+        if (model := claimed.get(id(value)))
+    ]
+
+
+def _values(inventory: Inventory) -> Iterator[tuple[Path, int, Any]]:
+    """Give each leaf and static value, with its path and the number of leaves before it."""
+    count = 0
+    for path, place in places(inventory.node):
         part = part_of(place)
         if isinstance(part, (Leaf, Constant)):
-            value = inventory.leaves[count] if isinstance(part, Leaf) else part.value
-            if model := claimed.get(id(value)):
-                models.append(model._replace(path=path, position=count))
+            yield path, count, inventory.leaves[count] if isinstance(part, Leaf) else part.value
         count += isinstance(part, Leaf)
-    return models
 
 
 def backend_of(tree: Any) -> Backend:
