@@ -39,6 +39,7 @@ class JaxBackend(Backend):
     derivatives = JaxDerivatives()
     alignment = 64
     placeholder_types = (jax.ShapeDtypeStruct,)
+    irregular_types = {jax.Ref: "read it with ref[...]"} if hasattr(jax, "Ref") else {}
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
 
     model_variables = staticmethod(_models.model_variables)

@@ -9,10 +9,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.weak_tensor import WeakTensor
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf._dlpack import Producer
 from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
 from polyarray_tf._loops import TensorFlowLoops
@@ -32,6 +34,15 @@ _FROM_NUMPY = {
     )
 }
 _TO_NUMPY = {native: dtype for dtype, native in _FROM_NUMPY.items()} | {tf.string: np.dtype(object)}
+_BY_NAME = {dtype.name: dtype for dtype in _FROM_NUMPY}
+_IRREGULAR = {
+    tf.RaggedTensor: "pad it with its to_tensor()",
+    tf.SparseTensor: "fill it in with tf.sparse.to_dense",
+    tf.IndexedSlices: "fill it in with tf.convert_to_tensor",
+    tf.TensorArray: "join it with its stack()",
+    tf.distribute.DistributedValues: "join it with its strategy's gather or reduce",
+    tf.experimental.ExtensionType: "take its tensors out, or open it with nest.register",
+}
 
 
 class TensorFlowBackend(Backend):
@@ -47,6 +58,7 @@ class TensorFlowBackend(Backend):
     alignment = 64
     variable_types = (tf.Variable,)
     placeholder_types = (tf.TensorSpec,)
+    irregular_types = _IRREGULAR
 
     _fuses = False
 
@@ -57,22 +69,23 @@ class TensorFlowBackend(Backend):
     custom_vjp = staticmethod(_foreign.call_foreign)
 
     def is_array_type(self, cls: type) -> bool:
-        return issubclass(cls, (tf.Tensor, tf.Variable))
+        # The last is the mark of what counts as a dense tensor, as Keras's variables do.
+        return issubclass(cls, (tf.Tensor, tf.Variable, tf.__internal__.types.Tensor))
 
     def shape(self, array: Array) -> tuple[Any, ...] | None:
         shape = array.shape
         return None if shape.rank is None else tuple(shape.as_list())
 
     def numpy_dtype(self, native: Any) -> DType | None:
-        return _TO_NUMPY.get(native) if isinstance(native, tf.DType) else None
+        if isinstance(native, tf.DType):
+            return _TO_NUMPY.get(native)
+        return _BY_NAME.get(native) if type(native) is str else None  # As Keras gives it.
 
     def native_dtype(self, dtype: DType) -> Any:
         return _FROM_NUMPY.get(dtype)
 
     def to_host(self, array: Array) -> tuple[HostArray, bool]:
-        if isinstance(array, tf.Variable):
-            # An assignment never writes to memory that a tensor read earlier still uses.
-            array = tf.convert_to_tensor(array)
+        array = _read(array)  # An assignment never writes to memory that a tensor still uses.
         if not isinstance(array, EagerTensor):
             raise TypeError("a variable has no values while a function is being traced")
         host = array._numpy()  # The public `numpy()` copies.
@@ -109,9 +122,10 @@ class TensorFlowBackend(Backend):
             return tf.bitcast(tensor, tf.bfloat16)
 
     def to_dlpack(self, array: Array) -> Any:
-        tensor = tf.convert_to_tensor(array)
+        tensor = _read(array)
         # TensorFlow keeps the int32 tensors of a GPU in host memory.
-        return tensor if "GPU" in tensor.backing_device and tensor.dtype != tf.string else None
+        is_there = "GPU" in tensor.backing_device and tensor.dtype != tf.string
+        return Producer(tensor) if is_there else None
 
     def from_dlpack(self, producer: Any) -> Array:
         return tf.experimental.dlpack.from_dlpack(producer.__dlpack__())
@@ -127,12 +141,20 @@ class TensorFlowBackend(Backend):
         with tf.device(array.device):
             return tf.Variable(array, trainable=trainable, name=_graph_name(name))
 
+    def variable_like(self, old: Array, array: Array, trainable: bool, name: str | None) -> Array:
+        strategy = getattr(old, "distribute_strategy", None)
+        if strategy is None or tf.distribute.has_strategy():
+            return self.variable(array, trainable, name)
+        with strategy.scope():
+            return self.variable(array, trainable, name)
+
     def devices(self) -> dict[str, Any]:
         return {str(self.device_name(d)): d.name for d in tf.config.list_logical_devices()}
 
     def device(self, array: Array) -> Any:
         if isinstance(array, tf.Variable):
             return array.device if tf.executing_eagerly() else None
+        array = _read(array)
         has_values = isinstance(array, EagerTensor) and not _transforms.is_differentiated(array)
         return array.device if has_values else None
 
@@ -146,8 +168,9 @@ class TensorFlowBackend(Backend):
     def to_device(self, array: Array, device: Any, copy: bool) -> Array:
         if device is not None and not isinstance(device, str):
             raise TypeError("not a TensorFlow device")
+        given, array = array, array if isinstance(array, tf.Variable) else _read(array)
         if not copy and self.device_name(array.device) == self.device_name(device):
-            return array
+            return given
         if copy and array.dtype in map(
             _FROM_NUMPY.get, _NO_DLPACK
         ):  # DeepCopy has no kernel for these.
@@ -171,6 +194,13 @@ class TensorFlowBackend(Backend):
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
         return _transforms.trace(fn, _tensor_specs(specs))
+
+
+def _read(array: Array) -> Array:
+    """Give the plain tensor of a variable, or of whatever else counts as one."""
+    if isinstance(array, tf.Tensor):
+        return array
+    return array.tensor if isinstance(array, WeakTensor) else tf.convert_to_tensor(array)
 
 
 class _Exportable:

@@ -10,7 +10,7 @@ import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_torch import _autodiff, _foreign, _models, _modes, _transforms
+from polyarray_torch import _autodiff, _devices, _foreign, _models, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
@@ -47,6 +47,8 @@ class TorchBackend(Backend):
 
     model_variables = staticmethod(_models.model_variables)
     from_host = staticmethod(from_host)
+    devices = staticmethod(_devices.devices)
+    to_device = staticmethod(_devices.to_device)
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = staticmethod(_autodiff.vjp)
@@ -88,7 +90,7 @@ class TorchBackend(Backend):
         if not (plain and array.is_cuda and array.is_contiguous()) or array.data_ptr() % 64:
             return None
         torch.cuda.current_stream(array.device).synchronize()
-        return array.detach()
+        return _devices.Producer(array)
 
     def join(self, arrays: list[Array]) -> Array:
         return torch.cat([array.flatten() for array in arrays])
@@ -105,17 +107,19 @@ class TorchBackend(Backend):
                 return torch.nn.Parameter(array.detach().clone(), requires_grad=trainable)
         return torch.nn.Parameter(array.detach(), requires_grad=trainable)
 
-    def devices(self) -> dict[str, Any]:
-        gpus = {f"gpu:{i}": torch.device("cuda", i) for i in range(torch.cuda.device_count())}
-        return {"cpu:0": torch.device("cpu"), **gpus, "meta:0": torch.device("meta")}
+    def variable_like(self, old: Array, array: Array, trainable: bool, name: str | None) -> Array:
+        if hasattr(old, "device_mesh") and not hasattr(array, "device_mesh"):
+            from torch.distributed.tensor import distribute_tensor
+
+            # Every rank has all the values, so none needs sending.
+            array = distribute_tensor(array, old.device_mesh, old.placements, src_data_rank=None)
+        return self.variable(array, trainable, name)
 
     def device(self, array: Array) -> Any:
         return None if _modes.is_traced(array) else array.device
 
     def device_name(self, device: Any) -> str | None:
-        if not isinstance(device, torch.device):
-            return None
-        return f"{'gpu' if device.type == 'cuda' else device.type}:{device.index or 0}"
+        return _devices.name_of(device) if isinstance(device, torch.device) else None
 
     def on_one_device(self, arrays: list[Array]) -> bool:
         # A DTensor names this rank's device, though it holds only a part of the array there.
@@ -123,13 +127,6 @@ class TorchBackend(Backend):
             return False
         devices = [array.device for array in arrays]
         return devices.count(devices[0]) == len(devices)
-
-    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
-        if device is not None and not isinstance(device, torch.device):
-            raise TypeError("not a torch device")
-        if not copy:
-            return array.to(device)
-        return array.to(device, copy=True, memory_format=torch.contiguous_format)
 
     def placeholders(self, specs: list[Spec]) -> list[Any]:
         if all(isinstance(size, int) for spec in specs for size in spec.shape):

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -146,6 +146,8 @@ class Backend(ABC):
     """The framework's faster ways to `polyarray.random`, and its own forms of keys and sizes."""
     placeholder_types: tuple[type, ...] = ()
     """Types besides arrays that have a shape and a dtype."""
+    irregular_types: Mapping[type, str] = {}
+    """Types that hold data but aren't arrays, as a ragged tensor does, and how to get an array."""
     narrowing_fix: str = ""
     """How a user stops `narrow` from narrowing."""
     rows: Rows = Rows()
@@ -238,6 +240,10 @@ class Backend(ABC):
         Inside a traced function, give the array as it is.
         """
         return array
+
+    def variable_like(self, old: Array, array: Array, trainable: bool, name: str | None) -> Array:
+        """Do `variable` for one that takes the place of `old`, and is distributed as that is."""
+        return self.variable(array, trainable, name)
 
     def assign(self, variables: list[Array], values: list[Array]) -> None:
         """Write each value into its variable. Shapes, dtypes and devices already agree."""

@@ -72,6 +72,8 @@ def _move_within(
         raise _cannot_share("it would change device")
     try:
         return backend.to_device(array, device, duplicate)
+    except PolyarrayError:
+        raise
     except (TypeError, ValueError, RuntimeError) as error:
         if device is None:
             raise
@@ -91,8 +93,11 @@ def _move_on_device(array: Array, source: Backend, target: Backend, copy: bool |
         raise _cannot_share(f"{target.name} could write to its immutable memory")
     if copy or (copy is None and (source.mutable or target.mutable)):
         array = source.to_device(array, None, True)
-    producer = source.to_dlpack(array)
-    return None if producer is None else target.from_dlpack(producer)
+    try:
+        producer = source.to_dlpack(array)
+        return None if producer is None else target.from_dlpack(producer)
+    except Exception:  # Each framework refuses with errors of its own, and the host always serves.
+        return None
 
 
 def _move_through_host(array: Array, source: Backend, target: Backend, copy: bool | None) -> Array:
@@ -180,13 +185,20 @@ def _is_stored(dtype: DType, target: Backend) -> bool:
     )
 
 
-def as_native(array: Array, backend: Backend, name: str | None, trainable: bool) -> Array:
-    """Make the framework's variable from an array that nothing else holds."""
+def as_native(
+    array: Array, backend: Backend, name: str | None, trainable: bool, like: Any = None
+) -> Array:
+    """Make the framework's variable from an array that nothing else holds.
+
+    If `like` is a variable of the same framework, the new one is distributed as that is.
+    """
     if not backend.variable_types:
         return array
     # A map may have left integers or a mask in a trainable Variable.
-    can_train = _dtypes.is_inexact(backend.numpy_dtype(array.dtype))
-    return backend.variable(array, trainable and can_train, name)
+    trainable = trainable and _dtypes.is_inexact(backend.numpy_dtype(array.dtype))
+    if isinstance(like, backend.variable_types):
+        return backend.variable_like(like, array, trainable, name)
+    return backend.variable(array, trainable, name)
 
 
 def place_with(array: Array, backend: Backend, other: Array, shards: bool = True) -> Array:

@@ -9,6 +9,7 @@ from polyarray.backend import (
     Backend,
     BackendLike,
     DType,
+    active_backends,
     as_dtype,
     as_native,
     cast,
@@ -19,8 +20,10 @@ from polyarray.backend import (
     owner,
     place_of,
     resolve_device,
+    traced_as,
 )
 from polyarray.state._inventory import Inventory, Model, backend_of
+from polyarray.state._links import cell_of
 
 _Tree = TypeVar("_Tree")
 
@@ -80,6 +83,8 @@ def convert(
     inventory = Inventory(tree)
     for model in inventory.models:
         _check_stays(model, target, place, copy, dtype)
+    if inventory.objects:
+        _settle_objects(inventory, target)
     leaves, holders = inventory.leaves, inventory.holders()
     for index, leaf in enumerate(leaves):
         source = numeric_owner(leaf)
@@ -98,9 +103,33 @@ def convert(
         except (ConversionError, BackendError) as error:
             raise located(error, inventory.paths()[index]) from error.__cause__
         if holder is not None and moved is not leaf:
-            moved = as_native(moved, target, holder.name, holder.trainable)
+            like = leaf if place is None else None
+            moved = as_native(moved, target, holder.name, holder.trainable, like)
         leaves[index] = moved
     return inventory.rebuild(leaves)
+
+
+@traced_as(lambda inventory, target: None)
+def _settle_objects(inventory: Inventory, target: Backend) -> None:
+    """Leave no data of another framework behind: read it if it is one array, or else refuse it."""
+    leaves = inventory.leaves
+    for value in {id(x): x for x in inventory.objects}.values():
+        for name, backend in active_backends():
+            for cls, fix in backend.irregular_types.items() if backend is not target else ():
+                if isinstance(value, cls):
+                    raise _left_behind(inventory, value, name, target, fix)
+        cell = cell_of(value)
+        if cell is not None and (home := owner(type(cell.read()))) and home is not target:
+            if sum(x is value for x in leaves) < sum(x is value for x in inventory.objects):
+                raise _left_behind(inventory, value, home.name, target, "hold a pa.variable")
+            leaves[:] = [cell.read() if x is value else x for x in leaves]
+
+
+def _left_behind(
+    inventory: Inventory, value: Any, home: str, target: Backend, fix: str
+) -> ConversionError:
+    text = f"a {home} {type(value).__name__} is not a plain array, so it can't go to {target.name}"
+    return located(ConversionError(f"{text}; {fix}"), inventory.path_to(value))
 
 
 def _floating(dtype: Any) -> DType:
