@@ -118,7 +118,8 @@ class Loader:
             return new
         if device is None and place.backend is backend and _has_values(old, backend):
             new = place_with(new, backend, old)
-        return as_native(new, backend, holder.name, holder.trainable) if holder else new
+        like = old if device is None else None
+        return as_native(new, backend, holder.name, holder.trainable, like) if holder else new
 
     def _note_dtype(self, place: Place, entry: Entry, old: Any, backend: Backend) -> None:
         found = self._source.tensors.dtype(entry)

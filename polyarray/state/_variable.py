@@ -145,7 +145,7 @@ class Variable:
         # An optimizer or a native model in the same copy may hold the framework's variable too.
         if id(self._value) not in memo:
             array = move(self._value, backend, copy=True)
-            memo[id(self._value)] = as_native(array, backend, *self._settings)
+            memo[id(self._value)] = as_native(array, backend, *self._settings, like=self._value)
         return hold(memo[id(self._value)], *self._settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
