@@ -10,6 +10,7 @@ nav:
   - modules.md
   - checkpoints.md
   - transforms.md
+  - ops.md
   - loops.md
   - random.md
   - tensorflow-array-api.md

@@ -1,6 +1,6 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
-from polyarray import _moved as _moved, nest, params, random, spaces
+from polyarray import _moved as _moved, nest, ops, params, random, spaces
 from polyarray._errors import (
     BackendError,
     CheckpointError,
@@ -102,6 +102,7 @@ __all__ = [
     "jvp",
     "load",
     "nest",
+    "ops",
     "params",
     "partition",
     "random",
@@ -126,5 +127,5 @@ __all__ = [
 
 _keep_unconverted(globals()[name] for name in __all__)
 _keep_unconverted(
-    vars(module)[name] for module in (nest, params, random, spaces) for name in module.__all__
+    vars(module)[name] for module in (nest, ops, params, random, spaces) for name in module.__all__
 )

@@ -17,6 +17,7 @@ from polyarray_tf import _foreign, _models, _transforms, xp
 from polyarray_tf._dlpack import Producer
 from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
+from polyarray_tf._kernels import TensorFlowKernels
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
 from polyarray_tf._rows import TensorFlowRows, assign
@@ -53,6 +54,7 @@ class TensorFlowBackend(Backend):
     xp = xp
     nest = TensorFlowNest()
     mutable = False
+    kernels = TensorFlowKernels()
     loops = TensorFlowLoops()
     derivatives = _transforms.TensorFlowDerivatives()
     alignment = 64

@@ -11,6 +11,7 @@ from polyarray._errors import BackendError
 from polyarray.backend._derivatives import Derivatives
 from polyarray.backend._generator import Generator
 from polyarray.backend._hosting import Hosting
+from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
 from polyarray.backend._rows import Rows
 
@@ -123,6 +124,8 @@ class Backend(ABC):
     """Whether this is the backend of host memory, which defers to any other."""
     nest: Nest | None = None
     """The framework's containers, if it has a registry of them."""
+    kernels: Kernels | None = None
+    """The framework's own kernels for `polyarray.ops`."""
     mutable: bool = True
     """Whether an array's memory can be written through the framework."""
     hosting: Hosting | None = None
