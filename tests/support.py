@@ -55,6 +55,12 @@ def install_plugin(folder, name, target):
     (info / "entry_points.txt").write_text(f"[polyarray.backends]\n{name} = {target}\n")
 
 
+def jax_x64():
+    """Turn 64-bit mode on for a `with` block. In JAX 0.6 that is still experimental."""
+    jax = sys.modules["jax"]
+    return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True)
+
+
 def native_jit(framework, fn):
     """Compile with the framework's own tool, which polyarray takes no part in."""
     module = sys.modules[framework]

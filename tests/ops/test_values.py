@@ -2,13 +2,12 @@
 
 import contextlib
 import math
-import sys
 
 import numpy as np
 import pytest
 from ops import reference
 from ops.calls import BFLOAT16, NAMES, WINDOWS, assert_close, calls
-from support import host, plain
+from support import host, jax_x64, plain
 
 import polyarray as pa
 from polyarray import nest, ops
@@ -19,7 +18,7 @@ INF, NAN = math.inf, math.nan
 
 
 def with_float64(backend):
-    return sys.modules["jax"].enable_x64() if backend == "jax" else contextlib.nullcontext()
+    return jax_x64() if backend == "jax" else contextlib.nullcontext()
 
 
 def test_the_reference_has_each_of_the_17_functions():

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 import tensorflow as tf
-import torch
-from support import host, plain, run
+from support import host, jax_x64, plain, run
 
 import polyarray as pa
 
@@ -38,6 +37,8 @@ def test_a_repeated_call_takes_every_layout(framework):
 
 
 def test_a_repeated_call_on_torch_takes_lazy_and_strided_views():
+    import torch  # The other tests also run where it isn't installed.
+
     x, double = torch.arange(4.0).reshape(2, 2), pa.jit(lambda x: x.view(-1) * 2)
     for view in (x, x, x.T, torch.complex(x, x).conj().imag, x):
         assert double(view).tolist() == (view.reshape(-1) * 2).tolist()
@@ -45,7 +46,7 @@ def test_a_repeated_call_on_torch_takes_lazy_and_strided_views():
 
 def test_a_repeated_call_on_jax_checks_the_range_in_each_mode():
     x, same = jax.numpy.ones(()), pa.jit(lambda _, n: n)
-    with jax.enable_x64(True):
+    with jax_x64():
         assert plain([same(x, np.array(2**40)) for _ in range(2)]) == [2**40] * 2
     for _ in range(2):
         assert plain(same(x, np.array(5))) == 5
@@ -82,7 +83,7 @@ def test_jit_runs_eagerly_when_tensorflow_is_told_to():
     assert not seen(tf.ones(2))[1]
 
 
-def test_without_a_compiler_the_error_names_the_way_out(tmp_path):
+def test_without_a_compiler_for_torch_the_error_names_the_way_out(tmp_path):
     code = """
         import torch, polyarray as pa
         print(pa.jit(torch.tanh, fuse=False)(torch.zeros(2)).tolist())
