@@ -14,6 +14,7 @@ nav:
   - loops.md
   - random.md
   - tensorflow-array-api.md
+  - differences.md
   - mixed.md
   - native-tools.md
   - coming-from.md
