@@ -194,7 +194,7 @@ def main():
     parser.add_argument("--plot", type=Path, help="a PNG file to add the learning curve to")
     options = parser.parse_args()
     if pa.get_backend().name == "numpy":
-        parser.error("training needs gradients; set POLYARRAY_BACKEND to jax, torch or tf")
+        parser.error("training needs gradients, which NumPy lacks; set POLYARRAY_BACKEND")
     print(f"compiling for {pa.get_backend().name}", flush=True)
     agent, curve = train(options.seed, options.iterations)
     if options.plot:

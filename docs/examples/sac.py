@@ -147,7 +147,8 @@ class Run(pa.Module):
         step = pa.NestSchema({"obs": obs, "action": action, "reward": reward, "next_obs": obs})
         self.buffer = step.batched(CAPACITY).variable(trainable=False)
         self.agent, self.normaliser = Agent(start), Normaliser(3)
-        self.seed, self.episodes, self.returns = state(seed), state(0), state([0.0] * WINDOW)
+        self.seed, self.episodes = state(np.int32(seed)), state(np.int32(0))
+        self.returns = state([0.0] * WINDOW)
 
     def play(self, env):
         """Learn for one episode."""
