@@ -56,6 +56,14 @@ def test_its_parameters_are_the_modules(make, tmp_path):
     assert pa.convert(module, "numpy").get_param_values().tolist() == [1] * 4
 
 
+def test_assign_writes_it_beside_the_modules_own_variables(make):
+    source, target = [
+        Holder(nets=[make(seed)], scale=pa.variable(float(seed), backend="jax")) for seed in (0, 1)
+    ]
+    pa.assign(target, source)
+    assert target.get_param_values().tolist() == source.get_param_values().tolist()
+
+
 def test_a_compiled_function_sees_its_present_weights(make):
     module = Holder(nets=[make()])
     for compiled in (pa.jit(lambda x: loss(module, x)), lambda x: pa.jit(loss)(module, x)):
@@ -197,6 +205,18 @@ def test_freezing_reaches_a_tape():
     assert watched() == (0, 0)
     pa.unfreeze(module)
     assert watched() == (4, 4)
+
+
+@pytest.mark.parametrize("change", [{"dtype": "float64"}, {"copy": True}])
+def test_convert_warns_when_it_leaves_an_optimizer_with_the_old_variables(change):
+    w, own = pa.variable([1.0], backend="torch"), pa.variable([1.0], backend="tensorflow")
+    built = keras.optimizers.Adam()
+    built.build([own.value])
+    for learner in (Holder(w=w, opt=torch.optim.SGD([w.value])), Holder(w=own, opt=built)):
+        backend = pa.backend_of(learner)
+        assert pa.convert(learner, backend).w.value is learner.w.value
+        with pytest.warns(UserWarning, match="at w: .* still trains the old one"):
+            pa.convert(learner, backend, **change)
 
 
 def test_a_compiled_torch_model_has_the_names_of_the_plain_one():
