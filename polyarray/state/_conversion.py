@@ -116,6 +116,21 @@ def convert(
     return inventory.rebuild(leaves)
 
 
+def _warn_of_optimizers(
+    inventory: Inventory, renewed: list[tuple[int, Array]], backend: Backend
+) -> None:
+    """An optimizer passes through as it is, and so goes on training the old variables."""
+    states = filter(None, map(hosting_of(backend).models.state_of, inventory.objects))
+    extras = [extra for state in states for extra in state.extras.values()]
+    trained = {identity(x) for extra in extras for x in extra.trains}
+    if left := [index for index, old in renewed if id(old) in trained]:
+        warnings.warn(
+            f"at {format_path(inventory.paths()[left[0]])}: convert made a new variable, but the "
+            "optimizer beside it still trains the old one; make the optimizer after converting",
+            stacklevel=3,
+        )
+
+
 @traced_as(lambda inventory, target: None)
 def _settle_objects(inventory: Inventory, target: Backend) -> None:
     """Leave no data of another framework behind: read it if it is one array, or else refuse it."""
@@ -137,21 +152,6 @@ def _left_behind(
 ) -> ConversionError:
     text = f"a {home} {type(value).__name__} is not a plain array, so it can't go to {target.name}"
     return located(ConversionError(f"{text}; {fix}"), inventory.path_to(value))
-
-
-def _warn_of_optimizers(
-    inventory: Inventory, renewed: list[tuple[int, Array]], backend: Backend
-) -> None:
-    """An optimizer passes through as it is, and so goes on training the old variables."""
-    states = filter(None, map(hosting_of(backend).models.state_of, inventory.objects))
-    extras = [extra for state in states for extra in state.extras.values()]
-    trained = {identity(x) for extra in extras for x in extra.trains}
-    if left := [index for index, old in renewed if id(old) in trained]:
-        warnings.warn(
-            f"at {format_path(inventory.paths()[left[0]])}: convert made a new variable, but the "
-            "optimizer beside it still trains the old one; make the optimizer after converting",
-            stacklevel=3,
-        )
 
 
 def _floating(dtype: Any) -> DType:
