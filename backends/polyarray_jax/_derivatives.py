@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from polyarray import Backend
 from polyarray.backend import Array, Derivatives, FlatFunction
@@ -23,11 +24,14 @@ def vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int]
 ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
     absent: list[bool] = []
-    # Zeros would turn an infinite slope into NaN. JAX takes `None` only from a rule like this.
+    # Zeros would turn an infinite slope into NaN. JAX takes symbolic ones only from a rule like
+    # this. `None` won't do, since JAX 0.6 wants one structure from every call of the rule.
     gate = jax.custom_vjp(lambda own: own)
     gate.defvjp(
         lambda own: (own, None),
-        lambda _, given: ([None if skip else c for skip, c in zip(absent, given)],),
+        lambda _, given: (
+            [SymbolicZero(jax.typeof(c)) if x else c for x, c in zip(absent, given)],
+        ),
     )
     call = _of_wanted(fn, arrays, wanted)
     outputs, pullback = jax.vjp(lambda own: gate(call(own)), [arrays[i] for i in wanted])
