@@ -125,8 +125,8 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
 
         >>> module = pa.Module()
         >>> module.w, module.steps = pa.variable([1.0, 2.0]), pa.variable(0)
-        >>> [variable.shape for variable in module.get_global_vars()]
-        [(), (2,)]
+        >>> tuple(variable.shape for variable in module.get_global_vars())
+        ((), (2,))
         """
         return Inventory(self).variables()
 

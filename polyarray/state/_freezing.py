@@ -24,8 +24,8 @@ def freeze(tree: Any, where: Where = None) -> None:
 
     >>> tree = {"body": pa.variable([1.0]), "head": pa.variable([2.0])}
     >>> pa.freeze(tree, lambda path: path[0] == "body")
-    >>> pa.partition(tree)[0]
-    [array([2.], dtype=float32)]
+    >>> tree["body"].trainable, tree["head"].trainable
+    (False, True)
     """
     _set_trainable(tree, where, False)
 
