@@ -58,7 +58,7 @@ def install_plugin(folder, name, target):
 def jax_x64():
     """Turn 64-bit mode on for a `with` block. In JAX 0.6 that is still experimental."""
     jax = sys.modules["jax"]
-    return (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True)
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
 def native_jit(framework, fn):

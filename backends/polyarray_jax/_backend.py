@@ -10,6 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.config import (
+    enable_x64 as _is_64_bit,
+    transfer_guard_host_to_device as _transfer_guard,
+)
 from jax._src.lib import xla_client
 from jax._src.mesh import get_abstract_mesh
 
@@ -139,7 +143,7 @@ class JaxBackend(Backend):
         return [placeholder(spec) for spec in specs]
 
     def modes(self) -> Hashable:
-        return jax.config.jax_enable_x64, jax.config.jax_transfer_guard_host_to_device
+        return _is_64_bit.value, _transfer_guard.value
 
     def jit(self, fn: FlatFunction) -> FlatFunction:
         def traced(arrays: list[Array]) -> list[Array]:

@@ -80,10 +80,10 @@ class TorchBackend(Backend):
         return bits.numpy(force=True).view(extra), is_view
 
     def peek(self, array: Array) -> HostArray | None:
+        if type(array) is not torch.Tensor or array.requires_grad:
+            return None
         try:  # It refuses a tensor that is traced, or is not plain host memory.
-            return (
-                array.numpy() if type(array) is torch.Tensor and not array.requires_grad else None
-            )
+            return array.numpy()  # type: ignore[no-any-return]
         except (TypeError, RuntimeError):
             return None
 

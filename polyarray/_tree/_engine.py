@@ -9,7 +9,7 @@ from polyarray._tree import _kinds, _nodes, _python, _references
 from polyarray._tree._align import align, mismatch
 from polyarray._tree._nodes import Node
 from polyarray._tree._python import IsLeaf
-from polyarray.backend import traced_as
+from polyarray.backend import quick_copy, traced_as
 
 
 class Engine(Protocol):
@@ -36,6 +36,7 @@ def _load() -> tuple[Any, str]:
     except ImportError as error:
         return None, f"not in use ({error})"
     module.connect(_kinds, _nodes, _python, _references)
+    quick_copy.append(module.aligned_copy)
     return module, "in use"
 
 

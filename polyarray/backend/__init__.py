@@ -70,6 +70,7 @@ from polyarray.backend._move import (
     move as move,
     numeric_owner as numeric_owner,
     place_with as place_with,
+    quick_copy as quick_copy,
     stager as stager,
 )
 from polyarray.backend._registry import (

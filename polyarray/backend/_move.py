@@ -13,6 +13,9 @@ from polyarray.backend._interface import Array, Backend, DType, HostArray
 from polyarray.backend._registry import owner
 from polyarray.backend._tracing import traced_as
 
+quick_copy: list[Callable[[HostArray], HostArray | None]] = []
+"""The accelerator adds its `private_copy` for small arrays here, when it loads."""
+
 
 def numeric_owner(leaf: Any) -> Backend | None:
     """Give the backend of a leaf that is an array, except for NumPy's strings and objects."""
@@ -46,8 +49,8 @@ def move(array: Array, target: Backend, device: Any = None, copy: bool | None = 
         host = source.peek(array)
         if host is not None and (target.is_host or _is_stored(host.dtype, target)):
             if copy or source.mutable:
-                values, host = host, _dtypes.aligned_empty(host.shape, host.dtype)
-                host[...] = values
+                own = quick_copy[0](host) if quick_copy else None
+                host = _dtypes.private_copy(host, host.dtype) if own is None else own
             return target.from_host(host)
     _stored_dtype(_dtypes.dtype_of(array, source), target)
     place = place_of(array, source)

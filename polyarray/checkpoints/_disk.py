@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -61,6 +60,8 @@ def replacing(path: Path, folder_mark: str | None = None) -> Iterator[Path]:
         path = Path(os.path.realpath(path))  # A link keeps pointing at the checkpoint.
         mode = _check_replaceable(path, folder_mark)
         path.parent.mkdir(parents=True, exist_ok=True)
+        import tempfile  # Slow to import, and few programs need it.
+
         with tempfile.TemporaryDirectory(".partial", ".polyarray-", path.parent) as scratch:
             partial, old = Path(scratch, "new"), Path(scratch, "old")
             if mode is None and folder_mark is None:

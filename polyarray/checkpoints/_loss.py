@@ -4,8 +4,8 @@ import collections.abc
 import enum
 import gc
 import itertools
-import logging
 import os
+import sys
 import types
 from collections.abc import Container, Iterator
 from typing import Any
@@ -18,7 +18,7 @@ from polyarray.schema import Schema
 from polyarray.state import Variable
 
 _MOST_STEPS = 5000
-_STATELESS = (type, types.ModuleType, enum.Enum, logging.Logger, os.PathLike, np.generic, Schema)
+_STATELESS = (type, types.ModuleType, enum.Enum, os.PathLike, np.generic, Schema)
 _STATE_METHODS = ("state_dict", "get_state", "getstate", "bit_generator", "__next__")
 
 
@@ -62,7 +62,12 @@ def _reach(start: Any, saved: Container[int]) -> Iterator[Any]:
     for value in itertools.islice(queue, _MOST_STEPS):
         cls = type(value)
         is_space = bool(packages_of(cls) & {"gym", "gymnasium"}) and hasattr(cls, "sample")
-        if id(value) in seen or id(value) in saved or issubclass(cls, _STATELESS) or is_space:
+        if (
+            id(value) in seen
+            or id(value) in saved
+            or issubclass(cls, (*_STATELESS, getattr(sys.modules.get("logging"), "Logger", ())))
+            or is_space
+        ):
             continue
         seen.add(id(value))
         yield value

@@ -1,7 +1,6 @@
 """Pairs what a file holds with the places of `like`, or lists every difference."""
 
 import dataclasses
-import hashlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -161,6 +160,8 @@ class Matcher:
     def _sum(self, entry: Entry) -> Any:
         host = self._tensors.host(entry)
         data: Any = repr(host.tolist()).encode() if "text" in entry else host.reshape(-1).view("u1")
+        import hashlib  # Slow to import, and few programs need it.
+
         return host.dtype, host.shape, hashlib.sha256(data).digest()
 
 

@@ -2,11 +2,12 @@
 
 import functools
 import re
-import string
 
 from polyarray.backend import runs_at_trace_time
 
 _TERM = re.compile(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*")
+
+_LETTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
 
 @runs_at_trace_time
@@ -41,8 +42,8 @@ def _parse(pattern: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str, 
     count = max(extras)
     if count and "..." not in output:
         return "the result must have '...' too; to sum over those axes, give them letters"
-    dots = "".join(letter for letter in string.ascii_letters if letter not in left)[:count]
+    dots = "".join(letter for letter in _LETTERS if letter not in left)[:count]
     if len(dots) < count:
-        return f"expected at most {len(string.ascii_letters)} different axes"
+        return f"expected at most {len(_LETTERS)} different axes"
     spelt = [term.replace("...", dots[count - extra :]) for term, extra in zip(terms, extras)]
     return tuple(spelt), output.replace("...", dots), dots

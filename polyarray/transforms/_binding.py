@@ -87,10 +87,11 @@ class Layout:
 
     def for_jit(self, leaves: list[Any], modes: Hashable) -> list[Array]:
         """Do `arrays` for a compiled function, which may move host arrays sooner than we can."""
-        if modes not in self._staging:
+        try:
+            steps = self._staging[modes]
+        except KeyError:
             staging = self._conversions(leaves, functools.partial(stager, target=self.backend))
-            self._staging[modes] = staging if self.backend.jit_takes_host else None
-        steps = self._staging[modes]
+            steps = self._staging[modes] = staging if self.backend.jit_takes_host else None
         if steps is None:
             return self.arrays(leaves)
         arrays = [leaves[place] for place in self.places] if self.static_places else leaves[:]

@@ -14,6 +14,7 @@ from polyarray._errors import BackendError
 from polyarray.backend import Array, Backend, FlatFunction, place_with
 
 _rehearsing: ContextVar[bool] = ContextVar("polyarray_rehearsing", default=False)
+is_rehearsing = _rehearsing.get
 
 
 class Skipped(Exception):
@@ -39,10 +40,6 @@ def _rehearse(backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[A
         return skipped
     finally:
         _rehearsing.reset(token)
-
-
-def is_rehearsing() -> bool:
-    return _rehearsing.get()
 
 
 def _own(

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
-from polyarray._tree import Carrier, Node, Reference, references
+from polyarray._tree import Carrier, Leaf, Node, Reference, part_of, references
 from polyarray.backend import Array, Backend, FlatFunction, host_values, move, numeric_owner, owner
 from polyarray.module import Module
 from polyarray.state import Model, Reads, Variable, is_noting_reads, unnoted
@@ -63,6 +63,8 @@ class Trace:
 
     def result(self, outputs: list[Array], node: Node, leaves: list[Any]) -> Any:
         """Give the function's result for a call whose arguments have this node and these leaves."""
+        if self._is_one_array:
+            return outputs[0]
         frame = self._flat.output
         if self._carrier.is_needed:
             frame = Frame(*self._carrier.carry(node, leaves), frame.places)
@@ -80,6 +82,7 @@ class Trace:
             # constants, and it is traced again when one changes.
             raise _Again([]) from None
         self._carrier = Carrier(self._frame[:2], self._flat.output[:2])
+        self._is_one_array = len(outputs) == 1 and part_of(self._flat.output.node) == Leaf()
         if not self._is_settled:
             with unnoted():
                 self._finish(reads.found())

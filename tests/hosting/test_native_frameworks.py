@@ -177,7 +177,9 @@ def test_a_tensorflow_checkpoint_holds_it_by_path(tmp_path):
 
 
 def test_a_mirrored_strategy_trains_it():
-    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+    # The manual's example uses collectives, and those of two strategies in one process collide.
+    summing = tf.distribute.ReductionToOneDevice()
+    strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"], summing)
     with strategy.scope():
         net = Net("tensorflow")
         native, optimizer = pa.as_native(net), keras.optimizers.SGD(0.05)

@@ -113,3 +113,11 @@ def test_convert_casts_the_floating_leaves_to_real_variables(backend, source):
         pa.convert({"x": pa.convert(np.float32([1e6]), source)}, backend, dtype="float16")
     with pytest.raises(pa.ConversionError, match="can't be int32"):
         pa.convert(tree, backend, dtype="int32")
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (3,), (5, 7), (600, 600)])
+def test_a_copy_of_any_size_is_aligned_for_every_framework(shape):
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    for source in (values, values.T):
+        copied = pa.convert(pa.convert(source, "torch"), "numpy")
+        assert plain(pa.convert(copied, "jax", copy=False)) == source.tolist()

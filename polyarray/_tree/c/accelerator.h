@@ -140,6 +140,7 @@ EXPORTED(gather);
 EXPORTED(are_alike);
 EXPORTED(describe);
 EXPORTED(stack);
+EXPORTED(aligned_copy);
 EXPORTED(scatter);
 EXPORTED(write_row);
 EXPORTED(ravel);
