@@ -212,10 +212,13 @@ def are_alike(arrays: list[Any]) -> bool:
 
 
 def describe(leaves: list[Any]) -> tuple[Any, ...]:
-    """Give the type of each leaf, followed for an array by its dtype and its shape."""
+    """Give the type of each leaf, followed for an array by its dtype and its shape.
+
+    An array's `aval`, if it has one, holds both, and is several times as quick to read and hash.
+    """
     found: list[Any] = []
     for leaf in leaves:
         found.append(type(leaf))
         if kind_of(type(leaf)) == ARRAY:
-            found += [leaf.dtype, leaf.shape]
+            found += [leaf.aval] if hasattr(type(leaf), "aval") else [leaf.dtype, leaf.shape]
     return tuple(found)

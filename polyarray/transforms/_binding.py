@@ -95,7 +95,7 @@ class Layout:
         if steps is None:
             return self.arrays(leaves)
         arrays = [leaves[place] for place in self.places] if self.static_places else leaves[:]
-        return converted(arrays, steps, self._path)
+        return converted(arrays, steps, self._path) if steps else arrays
 
     def _path(self, index: int) -> Path:
         return paths(self._node)[self.places[index]]

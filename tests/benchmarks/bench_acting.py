@@ -14,7 +14,7 @@ from polyarray import nest
 
 SIZES = [8, 64, 64, 2]
 OBS = np.random.default_rng(0).standard_normal((16, SIZES[0]), np.float32)
-FINE = Clock(rounds=100, seconds_a_turn=0.002)
+FINE = Clock(rounds=100)
 
 
 class Policy(pa.Module):

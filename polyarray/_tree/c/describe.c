@@ -23,6 +23,8 @@ static int describe_leaf(PyObject *leaf, Refs *found, PyObject **kinds) {
     int kind = kind_of(leaf, kinds);
     if (kind < 0 || refs_push(found, Py_NewRef(Py_TYPE(leaf))) < 0) return -1;
     if (kind != ARRAY) return 0;
+    if (_PyType_Lookup(Py_TYPE(leaf), shared.aval_name) != NULL)
+        return refs_push(found, PyObject_GetAttr(leaf, shared.aval_name));
     if (refs_push(found, PyObject_GetAttr(leaf, shared.dtype_name)) < 0) return -1;
     return refs_push(found, PyObject_GetAttr(leaf, shared.shape_name));
 }

@@ -56,6 +56,7 @@ PyMODINIT_FUNC PyInit__accelerator(void) {
         !(shared.filled_name = PyUnicode_InternFromString("_filled_")) ||
         !(shared.dtype_name = PyUnicode_InternFromString("dtype")) ||
         !(shared.shape_name = PyUnicode_InternFromString("shape")) ||
+        !(shared.aval_name = PyUnicode_InternFromString("aval")) ||
         !(shared.dict_name = PyUnicode_InternFromString("__dict__")) ||
         !(shared.empty = PyTuple_New(0)) || !(shared.one_leaf = PyTuple_Pack(1, Py_None)))
         return NULL;
