@@ -116,7 +116,7 @@ def test_convert_casts_the_floating_leaves_to_real_variables(backend, source):
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (3,), (5, 7), (600, 600)])
-def test_a_copy_of_any_size_is_aligned_for_every_framework(shape):
+def test_a_copy_from_torch_is_aligned_for_jax_at_any_size(shape):
     values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     for source in (values, values.T):
         copied = pa.convert(pa.convert(source, "torch"), "numpy")
