@@ -8,11 +8,13 @@ import tensorflow as tf
 from tensorflow.python.eager import record
 
 from polyarray.backend import Array, FlatFunction, ForeignCall
+from polyarray_tf._bodies import is_inexact
+from polyarray_tf._transforms import is_recording
 
 
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
     tensors = [tf.convert_to_tensor(array) for array in arrays]
-    if _is_unwatched():
+    if not is_recording():
         return call.run(tensors)
 
     def forward(*inputs: Array) -> Any:
@@ -34,24 +36,20 @@ def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
 
         def backward(*cotangents: Array) -> list[Array | None]:
             dense = [
-                tf.zeros_like(y) if c is None or not _is_inexact(y) else tf.convert_to_tensor(c)
+                tf.zeros_like(y) if c is None or not is_inexact(y) else tf.convert_to_tensor(c)
                 for y, c in zip(outputs, cotangents)
             ]
-            if pullback is not None and _is_unwatched():
+            if pullback is not None and not is_recording():
                 gradients = pullback(dense)
             else:
                 # The gradients depend on the inputs too. Passing those makes a second derivative
                 # reach `refuse`, where it would otherwise come out as None.
                 gradients = tf.custom_gradient(pull)(*inputs, *outputs, *dense)
-            return [g if _is_inexact(x) else None for x, g in zip(inputs, gradients)]
+            return [g if is_inexact(x) else None for x, g in zip(inputs, gradients)]
 
         return outputs, backward
 
     return list(tf.custom_gradient(forward)(*tensors))
-
-
-def _is_unwatched() -> bool:
-    return bool(tf.executing_eagerly() and not record.could_possibly_record())
 
 
 def _callback(fn: FlatFunction, results: Sequence[Any], arrays: Sequence[Array]) -> list[Array]:
@@ -62,7 +60,3 @@ def _callback(fn: FlatFunction, results: Sequence[Any], arrays: Sequence[Array])
     dtypes = [tf.as_dtype(result.dtype) for result in results]
     outputs = tf.nest.flatten(tf.numpy_function(on_host, list(arrays), dtypes))
     return [tf.ensure_shape(output, result.shape) for output, result in zip(outputs, results)]
-
-
-def _is_inexact(array: Array) -> bool:
-    return bool(array.dtype.is_floating or array.dtype.is_complex)

@@ -154,8 +154,7 @@ def beside(indices: Array, leaf: Array, backend: Backend) -> Array:
     """Give indices as the backend's int32 or int64, on the device of a leaf."""
     xp, chosen = backend.xp, move(indices, backend)
     check_integers(chosen)  # torch.compile traces NumPy arrays too.
-    if backend.device_name(backend.device(leaf)) is not None:  # Not to be sharded like the leaf.
-        chosen = place_with(chosen, backend, leaf)
+    chosen = place_with(chosen, backend, leaf, shards=False)
     dtype = dtype_of(chosen, backend)
     if dtype.itemsize < 4:
         return xp.astype(chosen, xp.int32)
