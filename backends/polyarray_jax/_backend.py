@@ -16,7 +16,6 @@ from jax._src.mesh import get_abstract_mesh
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, ForeignCall, HostArray, Spec
-from polyarray_jax import _models
 from polyarray_jax._derivatives import JaxDerivatives, vjp
 from polyarray_jax._export import trace
 from polyarray_jax._foreign import call_foreign
@@ -46,7 +45,6 @@ class JaxBackend(Backend):
     irregular_types = {jax.Ref: "read it with ref[...]"} if hasattr(jax, "Ref") else {}
     narrowing_fix = "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
 
-    model_variables = staticmethod(_models.model_variables)
     peek = staticmethod(peek)
     stack = staticmethod(stack)
     vjp = staticmethod(vjp)

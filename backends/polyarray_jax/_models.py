@@ -17,7 +17,7 @@ from polyarray_keras import (
 )
 
 
-def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
+def _variables_of(model: object) -> list[tuple[str, Array, bool]] | None:
     if is_keras(model, "Layer") and keras_backend() == "jax":
         return layer_weights(model)
     # A nest opens an NNX model by itself, unless that was made with `pytree=False`.
@@ -47,6 +47,7 @@ def _is_key(value: Any) -> bool:
 
 class JaxModels(KerasModels):
     framework = "jax"
+    variables_of = staticmethod(_variables_of)
 
     def set_trainable(self, variables: list[Any], trainable: bool, model: object = None) -> None:
         if not is_keras(model, "Layer"):

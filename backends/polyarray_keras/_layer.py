@@ -85,7 +85,8 @@ def _tracked(model: Any) -> Any:
     if keras_backend() == "torch":
         return keras.layers.TorchModuleWrapper(model)
     layer = keras.Layer()
-    found = pa.get_backend(keras_backend()).model_variables(model) or ()
+    hosting = pa.get_backend(keras_backend()).hosting
+    found = (hosting and hosting.models.variables_of(model)) or ()
     layer.shared = [
         keras.Variable(x, dtype=x.dtype.name, trainable=trainable, name=_usable(key))
         for key, x, trainable in {id(entry[1]): entry for entry in found}.values()

@@ -61,7 +61,7 @@ class KerasModels(Models):
             return ModelState({"value": cell_of(value)}, optional=["value"])
         is_layer = is_keras(value, "Layer")
         if not (is_layer or is_keras(value, "Optimizer")) or keras_backend() != self.framework:
-            return None
+            return super().state_of(value)
         return _layer_state(value) if is_layer else ModelState(extras={"state": _moments(value)})
 
     def cell_of(self, container: object) -> Cell | None:

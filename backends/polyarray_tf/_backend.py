@@ -13,7 +13,7 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_tf import _foreign, _models, _transforms, xp
+from polyarray_tf import _foreign, _transforms, xp
 from polyarray_tf._dlpack import Producer
 from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
@@ -64,7 +64,6 @@ class TensorFlowBackend(Backend):
 
     _fuses = False
 
-    model_variables = staticmethod(_models.model_variables)
     vmap = staticmethod(_transforms.vmap)
     vjp = staticmethod(_transforms.vjp)
     assign = staticmethod(assign)

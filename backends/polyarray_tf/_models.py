@@ -10,7 +10,7 @@ from polyarray.backend import Array, Extra, ModelState
 from polyarray_keras import KerasModels, is_keras, keras_backend, layer_weights, set_trainable
 
 
-def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
+def _variables_of(model: object) -> list[tuple[str, Array, bool]] | None:
     if is_keras(model, "Layer"):
         return None if keras_backend() in ("torch", "jax") else _layer_variables(model)
     if not isinstance(model, tf.Module):
@@ -54,6 +54,7 @@ def _is_tracked(value: object) -> bool:
 
 class TensorFlowModels(KerasModels):
     framework = "tensorflow"
+    variables_of = staticmethod(_variables_of)
 
     def state_of(self, value: object) -> ModelState | None:
         if isinstance(value, tf.random.Generator):

@@ -10,7 +10,7 @@ import torch
 
 from polyarray import Backend, ConversionError
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_torch import _autodiff, _devices, _foreign, _models, _modes, _transforms
+from polyarray_torch import _autodiff, _devices, _foreign, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
@@ -47,7 +47,6 @@ class TorchBackend(Backend):
     _options = Options()
     _history = History(Options(history=False))
 
-    model_variables = staticmethod(_models.model_variables)
     from_host = staticmethod(from_host)
     devices = staticmethod(_devices.devices)
     to_device = staticmethod(_devices.to_device)

@@ -12,7 +12,7 @@ from polyarray_keras import KerasModels, is_keras, layer_weights, set_trainable
 _COMPILED = re.compile(r"(?<![^.])_orig_mod\.")
 
 
-def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
+def _variables_of(model: object) -> list[tuple[str, Array, bool]] | None:
     if not isinstance(model, torch.nn.Module):
         return None
     module: Any = model
@@ -27,12 +27,13 @@ def model_variables(model: object) -> list[tuple[str, Array, bool]] | None:
 
 class TorchModels(KerasModels):
     framework = "torch"
+    variables_of = staticmethod(_variables_of)
 
     def state_of(self, value: object) -> ModelState | None:
         state = super().state_of(value)
         if isinstance(value, torch.nn.Module):
             live = _live(value)
-            if state is None:
+            if state is None or not is_keras(value, "Layer"):
                 return _module_state(value, live)
             # Keras doesn't count the buffers of the torch models that a layer wraps.
             buffers = {k: x for k, x in live.items() if not isinstance(x, torch.nn.Parameter)}

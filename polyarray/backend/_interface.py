@@ -252,13 +252,6 @@ class Backend(ABC):
         """Write each value into its variable. Shapes, dtypes and devices already agree."""
         raise self._lacks("variables that can be written in place")
 
-    def model_variables(self, model: object) -> list[tuple[str, Array, bool]] | None:
-        """List a native model's variables as (name, variable, trainable), or give `None`.
-
-        A variable that is replaced rather than written is given as a `Cell`.
-        """
-        return None
-
     # Devices
 
     @abstractmethod

@@ -1,4 +1,4 @@
-"""What a backend may say about its framework's own models, beyond listing their variables."""
+"""What a backend may say about its framework's own models."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -48,9 +48,17 @@ class ModelState(NamedTuple):
 class Models:
     """Knows a framework's models. Every method has a default."""
 
-    def state_of(self, value: object) -> ModelState | None:
-        """Describe a model or an optimizer. With `None`, `Backend.model_variables` decides."""
+    def variables_of(self, model: object) -> list[tuple[str, Any, bool]] | None:
+        """List a model's variables as (name, variable, trainable), or give `None` for no model.
+
+        A variable that is replaced rather than written is given as a `Cell`.
+        """
         return None
+
+    def state_of(self, value: object) -> ModelState | None:
+        """Describe a model or an optimizer for a checkpoint. By default, by `variables_of`."""
+        listed = self.variables_of(value)
+        return None if listed is None else ModelState({name: x for name, x, _ in listed})
 
     def plain_name(self, name: str) -> str:
         """Take out of a variable's dotted name what a wrapper, such as a compiler's, has added."""

@@ -23,17 +23,10 @@ def held_in(inventory: Inventory) -> list[Held]:
             value = next(leaves) if isinstance(part, Leaf) else part.value
             if type(value).__module__ != "builtins" and owner(type(value)) is None:
                 for backend in backends:
-                    if (state := _state_of(value, backend)) is not None:
+                    if (state := hosting_of(backend).models.state_of(value)) is not None:
                         found.append(Held(path, value, backend, state))
                         break
     return found
-
-
-def _state_of(value: Any, backend: Backend) -> ModelState | None:
-    if (state := hosting_of(backend).models.state_of(value)) is not None:
-        return state
-    listed = backend.model_variables(value)
-    return None if listed is None else ModelState({name: x for name, x, _ in listed})
 
 
 def value_of(native: Array | Cell) -> Array:

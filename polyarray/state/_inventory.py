@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from polyarray._errors import Path
 from polyarray._tree import Constant, Leaf, Tie, engine, part_of, paths, places
-from polyarray.backend import Backend, active_backends, common_backend, get_backend, traced_as
+from polyarray.backend import Backend, active_backends, common_backend, get_backend, traced_as, hosting_of
 from polyarray.state._links import Link, borrow, find_links, identity
 from polyarray.state._variable import Variable
 
@@ -106,7 +106,7 @@ class Inventory:
 def as_model(value: Any) -> Model | None:
     """Describe a value that some backend takes for a model."""
     for _, backend in active_backends():
-        if (found := backend.model_variables(value)) is not None:
+        if (found := hosting_of(backend).models.variables_of(value)) is not None:
             variables = [borrow(x, name, trainable) for name, x, trainable in found]
             return Model((), 0, value, backend, variables)
     return None

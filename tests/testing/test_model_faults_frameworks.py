@@ -29,11 +29,11 @@ class TestTensorFlow(ModelLaws):
 
 
 def listing(change):
-    def model_variables(model):
-        found = _models.model_variables(model)
+    def variables_of(self, model):
+        found = _models.TorchModels.variables_of(model)
         return found and [change(*entry) for entry in found]
 
-    return "model_variables", model_variables
+    return with_models(variables_of=variables_of)
 
 
 def with_models(**methods):
