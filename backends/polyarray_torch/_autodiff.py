@@ -1,18 +1,18 @@
 """Reverse-mode derivatives of functions of flat lists of tensors."""
 
 import functools
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
-from polyarray import Backend
+from polyarray import Backend, BackendError
 from polyarray.backend import Array, Derivatives, FlatFunction
 from polyarray_torch._adapter import hosted
+from polyarray_torch._history import History, derivatives_taken, sources_of, stand_in
 from polyarray_torch._memory import apart, call_pure, shared
-from polyarray_torch._modes import differentiating, is_nested
+from polyarray_torch._modes import differentiating, is_nested, is_traced
 
 _Pullback = Callable[[list[Array | None]], list[Array]]
 
@@ -32,13 +32,12 @@ class KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if fn in _WATCHED and args and torch.is_grad_enabled():
-            if fn in _READERS and args[0].requires_grad:
-                warnings.warn(
-                    "a value that is being differentiated became a Python number, through which no "
-                    "gradient flows; keep it an array, or return it with has_aux=True",
-                    stacklevel=2,
+            if fn in _READERS and args[0].requires_grad and is_traced(args[0]):
+                raise BackendError(
+                    "a value that is being differentiated can't become a Python number, through "
+                    "which no gradient flows; keep it an array, return it with has_aux=True, or "
+                    "put pa.stop_gradient around it"
                 )
-                args = (args[0].detach(),)
             elif isinstance(args[0], (list, tuple)) and (tensors := _tensors_in(args[0])):
                 return _stacked(args[0], tensors, *args[1:], **kwargs)
         return fn(*args, **kwargs)
@@ -65,19 +64,44 @@ def _stacked(
     return build(items)
 
 
-def vjp(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> tuple[list[Array], _Pullback]:
+def vjp(
+    backend: Any, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+) -> tuple[list[Array], _Pullback]:
     if _keeps_history():
         return nested_vjp(functools.partial(_watched, fn), arrays, wanted)
     outputs, sources = _forward(fn, arrays, wanted)
+    history, outer = backend.history, _outer(outputs, arrays)
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
         if is_nested():
             return _gradients(outputs, cotangents, sources, True)
+        given = [c for c in cotangents if c is not None]
         found = _gradients(outputs, cotangents, sources, False)
-        return apart(found, shared([c for c in cotangents if c is not None], found))
+        earlier = outer + [c for c in given if c.requires_grad]
+        return _guarded(history, apart(found, shared(given, found)), earlier, history.held())
 
+    return _results(history, outputs, outer), pull
+
+
+def _outer(outputs: list[Array], arrays: list[Array]) -> list[Array]:
+    """List the tensors whose own gradients would pass through a derivative."""
+    if not torch.is_grad_enabled():
+        return []
+    given = [x for x in arrays if x.requires_grad]
+    return given or sources_of(outputs)
+
+
+def _results(history: History, outputs: list[Array], outer: list[Array]) -> list[Array]:
     # Copies, since an output may be an argument, or something that the pullback needs.
-    return [output.detach().clone() for output in outputs], pull
+    still = [index for index, output in enumerate(outputs) if not output.requires_grad]
+    return _guarded(history, [output.detach().clone() for output in outputs], outer, still)
+
+
+def _guarded(
+    history: History, results: list[Array], outer: list[Array], but: Collection[int]
+) -> list[Array]:
+    chosen = [index for index in range(len(results)) if index not in but]
+    return history.guard(results, chosen, outer) if chosen and history.is_guarded() else results
 
 
 def _keeps_history() -> bool:
@@ -104,7 +128,7 @@ def _forward(
     inputs = [
         x if i in chosen and not x.is_inference() else x.clone() for i, x in enumerate(inputs)
     ]
-    sources = [inputs[index].requires_grad_() for index in wanted]
+    sources = [stand_in(inputs[index], arrays[index]) for index in wanted]
     token = differentiating.set(True)
     try:
         return _watched(fn, inputs), sources
@@ -116,6 +140,8 @@ def nested_vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int]
 ) -> tuple[list[Array], _Pullback]:
     tracked: list[Array] = []
+    if (taken := derivatives_taken.get()) is not None:
+        taken.append(None)
 
     def of_wanted(chosen: list[Array]) -> tuple[Array, list[Array]]:
         replaced = dict(zip(wanted, chosen))
@@ -155,19 +181,20 @@ class TorchDerivatives(Derivatives):
         return array.detach() if is_nested() else array.detach().clone()
 
     def gradient(
-        self, backend: Backend, fn: FlatFunction, arrays: list[Array], wanted: list[int]
+        self, backend: Any, fn: FlatFunction, arrays: list[Array], wanted: list[int]
     ) -> tuple[list[Array], list[Array]]:
         if _keeps_history() or not wanted:
             return super().gradient(backend, fn, arrays, wanted)
         outputs, sources = _forward(fn, arrays, wanted)
-        found, loss = [None] * len(sources), outputs[0]
+        found, loss, outer = [None] * len(sources), outputs[0], _outer(outputs, arrays)
         if loss.requires_grad:
             # The checks of `torch.autograd.grad` take a fifth of the time for a small model.
             found = torch.autograd.Variable._execution_engine.run_backward(
                 (loss,), (torch.ones_like(loss),), False, False, tuple(sources), True, False
             )
-        found = _dense(found, sources)
-        return [output.detach().clone() for output in outputs], apart(found, shared([], found))
+        found, history = _dense(found, sources), backend.history
+        found = _guarded(history, apart(found, shared([], found)), outer, history.held())
+        return _results(history, outputs, outer), found
 
 
 def is_inexact(array: Array) -> bool:

@@ -44,15 +44,18 @@ class TorchBackend(Backend):
     jit_takes_host = True
     variable_types = (torch.nn.Parameter,)
 
-    _options = Options()
-    _history = History(Options(history=False))
+    _options, _history = Options(), None
+
+    @property
+    def history(self) -> History:
+        return self._history or History(self._options)
 
     from_host = staticmethod(from_host)
     devices = staticmethod(_devices.devices)
     to_device = staticmethod(_devices.to_device)
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
-    vjp = staticmethod(_autodiff.vjp)
+    vjp = _autodiff.vjp
     assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 
@@ -79,7 +82,7 @@ class TorchBackend(Backend):
         return bits.numpy(force=True).view(extra), is_view
 
     def peek(self, array: Array) -> HostArray | None:
-        if type(array) is not torch.Tensor or array.requires_grad:
+        if type(array) is not torch.Tensor or (array.requires_grad and _modes.is_nested()):
             return None
         try:  # It refuses a tensor that is traced, or is not plain host memory.
             return array.numpy()  # type: ignore[no-any-return]
@@ -140,14 +143,17 @@ class TorchBackend(Backend):
         return own
 
     def jit(self, fn: FlatFunction) -> FlatFunction:
-        return _transforms.jit(fn, self._options.fuse is not False, self._history)
+        return _transforms.jit(fn, self._options.fuse is not False, self.history)
+
+    def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        return _transforms.call(fn, arrays, self.history)
 
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
-        return _transforms.vmap(fn, arrays, axes, self._history)
+        return _transforms.vmap(fn, arrays, axes, self.history)
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
         described = [(spec.shape, FROM_NUMPY[spec.dtype]) for spec in specs]
-        return _transforms.trace(fn, described, self._history)
+        return _transforms.trace(fn, described, self.history)
 
 
 @functools.cache

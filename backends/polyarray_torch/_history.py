@@ -1,67 +1,195 @@
-"""Warns when `backward()` reaches a tensor whose gradient through a transformed call was cut."""
+"""Makes a `backward()` fail where it would miss the gradient through a transformed call.
 
-import collections
-import warnings
-import weakref
-from collections.abc import Callable, Iterable
+A result that depends on a tensor that requires a gradient gets a history of one step, which holds
+none of the call's work, and which refuses when `backward()` arrives.
+"""
+
+import operator
+from collections.abc import Collection, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
+from polyarray import BackendError
 from polyarray.backend import Array, Options
 from polyarray_torch._adapter import hosted
 
-_watched: set[int] = set()
-"""The `id` of each leaf tensor that has had its warning, or is waiting for it."""
+_ATEN = torch.ops.aten
+_SHAPED_LIKE = {
+    *[_ATEN.empty_like, _ATEN.zeros_like, _ATEN.ones_like, _ATEN.full_like, _ATEN.rand_like],
+    *[_ATEN.new_empty, _ATEN.new_zeros, _ATEN.new_ones, _ATEN.new_full, _ATEN.randn_like],
+}
+
+derivatives_taken: ContextVar[list[None] | None] = ContextVar("polyarray_torch_taken", default=None)
+"""Gains an item for each derivative that a function takes while it is recorded."""
 
 
 class History:
     """What becomes of autograd's history in the calls of one transformed function."""
 
     def __init__(self, options: Options) -> None:
-        self.is_kept, self._held = bool(options.history), options.held
-        self._is_open = self.is_due = options.history is None
-        """Whether the warning is still to be given."""
-        self._handles: collections.deque[Any] = collections.deque(maxlen=10_000)
+        self._is_kept, self.held = bool(options.history), options.held
+        self._is_open = options.history is None
+        self._last: tuple[list[Array], bool, Array] | None = None
 
     def flows(self) -> bool:
-        return bool((self.is_kept or (self._is_open and hosted.get())) and torch.is_grad_enabled())
+        return bool((self._is_kept or (self._is_open and hosted.get())) and torch.is_grad_enabled())
 
-    def cut(self, tensors: list[Array]) -> None:
-        """Note the tensors that went into a call whose results have no history."""
-        for tensor in tensors + self._held():
-            if id(tensor) not in _watched and getattr(tensor, "requires_grad", False):
-                handle = tensor.register_hook(_hook(self._warn))
-                if tensor.is_leaf:
-                    self._handles.append(handle)
-                    _watched.add(id(tensor))
-                    # The hooks die with it. A weak reference would stop `swap_tensors`.
-                    weakref.finalize(tensor._backward_hooks, _watched.discard, id(tensor))
+    def is_guarded(self) -> bool:
+        return self._is_open and torch.is_grad_enabled() and not hosted.get()
 
-    def _warn(self) -> None:
-        if self.is_due:
-            self.is_due = False
-            for handle in self._handles:
-                handle.remove()
-            warnings.warn(
-                "backward() reached a tensor that also went into pa.jit, pa.vmap or pa.trace, and "
-                "no gradient flows through those; give that transform history=True to let it "
-                "flow, or history=False if that is what you mean",
-                stacklevel=1,
-            )
+    def guard(
+        self, outputs: list[Array], chosen: Iterable[int], sources: list[Array], acts: bool = False
+    ) -> list[Array]:
+        """Give some outputs the step that refuses, in place of their history from `sources`.
+
+        `acts` tells that the call was given an observation in host memory.
+        """
+        last = self._last
+        if not sources:
+            self._last = None
+            return outputs
+        if last is None or last[1] != acts or not _are_same(last[0], sources):
+            last = sources, acts, _Cut.apply(acts, *_ends(sources))
+            self._last = last if all(x.is_leaf for x in sources) else None
+        for index in chosen:
+            plain, step = outputs[index], last[2]
+            if acts and not plain.ndim:  # A loss, rather than a batch of actions.
+                step = _Cut.apply(False, step)
+            outputs[index] = plain.detach().add_(step)
+            if acts:
+                outputs[index].numpy = plain.numpy  # The environment needs it, as it is.
+        return outputs
 
 
-def _hook(warn: Callable[[], None]) -> Any:
-    return torch.utils.hooks.unserializable_hook(lambda gradient: warn())
+def _are_same(first: list[Array], second: list[Array]) -> bool:
+    return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def sources(outputs: Iterable[Array]) -> list[Array]:
-    """List the leaves that the history of some tensors leads back to."""
-    queue = [output.grad_fn for output in outputs if output.grad_fn is not None]
+class _Cut(torch.autograd.Function):  # type: ignore[misc]
+    """Gives the number that changes nothing when it is added."""
+
+    @staticmethod
+    def forward(ctx: Any, acts: bool, *sources: Array) -> Array:
+        ctx.count = len(sources)
+        ctx.is_cut, ctx.trained = True, sources if acts and all(x.is_leaf for x in sources) else ()
+        return torch.tensor(-0.0, device="cpu")
+
+    @staticmethod
+    def backward(ctx: Any, _: Array) -> tuple[None, ...]:
+        # Recorded actions are data to a loss that runs the policy again, and so reaches it anyway.
+        reached: list[bool] = []
+        hooks = [x.register_hook(lambda g: reached.append(g is not None)) for x in ctx.trained]
+
+        def check() -> None:
+            for hook in hooks:
+                hook.remove()
+            if not any(reached):
+                raise BackendError(
+                    "backward() would miss the gradient through a result of pa.jit, pa.vmap, "
+                    "pa.trace or a derivative; to let it flow, give the transform history=True, "
+                    "or wrap a derivative in pa.jit(..., history=True); if the result is only "
+                    "data, give history=False or detach it"
+                )
+
+        if hooks:
+            torch.autograd.Variable._execution_engine.queue_callback(check)
+        else:
+            check()
+        return (None,) * (ctx.count + 1)
+
+
+def _ends(sources: list[Array]) -> list[Array]:
+    """Give what a cut must lead to. Past an earlier cut that is leaves, so that no chain grows."""
+    ends = {}
+    for source in sources:
+        steps = _steps([source])
+        is_chain = any(hasattr(step, "is_cut") for step in steps)
+        ends.update({id(x): x for x in (_leaves(steps) if is_chain else [source])})
+    return list(ends.values())
+
+
+def _steps(tensors: Iterable[Array]) -> list[Any]:
+    queue = [x.grad_fn for x in tensors if x.grad_fn is not None]
     seen = set(queue)
-    for node in queue:
-        for earlier, _ in node.next_functions:
+    for step in queue:
+        for earlier, _ in step.next_functions:
             if earlier is not None and earlier not in seen:
                 seen.add(earlier)
                 queue.append(earlier)
-    return [node.variable for node in queue if hasattr(node, "variable")]
+    return queue
+
+
+def _leaves(steps: list[Any]) -> list[Array]:
+    return [step.variable for step in steps if hasattr(step, "variable")]
+
+
+def sources_of(outputs: list[Array]) -> list[Array]:
+    """List the leaves with a gradient that some tensors lead back to, past any stand-ins."""
+    leaves = _leaves(_steps(outputs)) + [x for x in outputs if x.requires_grad and x.is_leaf]
+    found = [vars(x).get("stands_for", x) for x in leaves]
+    return [x for x in found if x.requires_grad]
+
+
+def stand_in(copy: Array, original: Array) -> Array:
+    """Make a detached copy require a gradient, and note what it stands for."""
+    copy.stands_for = original
+    return copy.requires_grad_()
+
+
+class Dependence:
+    """Says which outputs of a recorded graph have a gradient for which of its tensors."""
+
+    def __init__(
+        self, module: Any, constants: list[Array], held: Collection[int], is_derived: bool
+    ) -> None:
+        # Autograd detaches what it saves, so only without it does a `detach` stop a gradient.
+        stops = _SHAPED_LIKE if is_derived else {*_SHAPED_LIKE, _ATEN.detach}
+        inputs = module.graph.find_nodes(op="placeholder")
+        bits = {node: 1 << index for index, node in enumerate(inputs)}
+        others = {id(x): 1 << index for index, x in enumerate(constants, len(inputs))}
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                bits[node] = others.get(id(getattr(module, node.target)), 0)
+            elif node.op == "call_function" and _may_have_gradient(node, stops):
+                bits[node] = _union(bits.get(x, 0) for x in node.all_input_nodes)
+                if getattr(getattr(node.target, "_schema", None), "is_mutable", False):
+                    _write_through(node, bits)
+        ends = torch.utils._pytree.tree_leaves(module.graph.output_node().args)
+        self._masks = [0 if i in held else bits.get(node, 0) for i, node in enumerate(ends)]
+        used = _union(self._masks)
+        self._used = [i for i in range(len(inputs) + len(constants)) if used >> i & 1]
+        self._last: tuple[list[int], list[int]] = [], []
+
+    def find(self, tensors: list[Array]) -> tuple[list[int], list[Array]]:
+        """Give the outputs that depend on tensors that require a gradient, and those tensors."""
+        found, last = [i for i in self._used if tensors[i].requires_grad], self._last
+        if found != last[0]:
+            mask = _union(1 << index for index in found)
+            last = self._last = found, [i for i, own in enumerate(self._masks) if own & mask]
+        return last[1], [tensors[index] for index in found]
+
+
+def _union(masks: Iterable[int]) -> int:
+    found = 0
+    for mask in masks:
+        found |= mask
+    return found
+
+
+def _may_have_gradient(node: Any, stops: Collection[Any]) -> bool:
+    values = torch.utils._pytree.tree_leaves(node.meta.get("val"))
+    return getattr(node.target, "overloadpacket", None) not in stops and any(
+        isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex()) for x in values
+    )
+
+
+def _write_through(node: Any, bits: dict[Any, int]) -> None:
+    """What is written to a view reaches the tensors that it is a view of."""
+    target = node
+    while target.args and isinstance(target.args[0], torch.fx.Node):
+        if target is not node and not getattr(target.target, "is_view", False):
+            break
+        target = target.args[0]
+        bits[target] = bits.get(target, 0) | bits[node]

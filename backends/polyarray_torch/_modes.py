@@ -48,12 +48,13 @@ def is_mapping() -> bool:
 
 
 def ambient() -> Hashable:
-    """Give the settings that change which operations a function records."""
+    """Give the settings that change which operations a function records, or their kernels."""
     autocast = torch._C._is_any_autocast_enabled() and tuple(
         [torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind) for kind in _DEVICES]
     )
     device = torch._C._len_torch_function_stack() and torch.get_default_device()
-    return autocast, device, torch.get_default_dtype()
+    # A kernel that was compiled for fewer threads than there are now ends the process.
+    return autocast, device, torch.get_default_dtype(), torch.get_num_threads()
 
 
 _DEVICES = ("cpu", "cuda", "xpu", "mps")

@@ -1,7 +1,7 @@
 """jit, trace and vmap for functions of flat lists of tensors."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from numpy import ndarray
@@ -10,12 +10,9 @@ from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
 from polyarray_torch._dtypes import from_host
 from polyarray_torch._generator import plain_draws
-from polyarray_torch._history import History, sources
+from polyarray_torch._history import Dependence, History, derivatives_taken, sources_of, stand_in
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import PLAIN, is_nested
-
-if TYPE_CHECKING:
-    from polyarray_torch._graphs import Graph  # Imports SymPy, which is slow.
 
 _set_grad_enabled = torch._C._set_grad_enabled
 
@@ -24,11 +21,11 @@ class _Graphs:
     """Calls the graph that `build` makes. A graph fixes its inputs' devices and strides."""
 
     def __init__(
-        self, fn: FlatFunction, build: Callable[[list[Array], bool], "Graph"], history: History
+        self, fn: FlatFunction, build: Callable[[list[Array], bool], "Recorded"], history: History
     ) -> None:
         self._fn, self._build, self._history = fn, build, history
-        self._graphs: dict[tuple[Any, ...], Graph] = {}
-        self._usual: tuple[Callable[..., bool], Graph] | None = None
+        self._graphs: dict[tuple[Any, ...], Recorded] = {}
+        self._usual: tuple[Callable[..., bool], Recorded] | None = None
         """The test for tensors just like those of an earlier call, and the graph that it used."""
 
     def run(self, given: list[Array]) -> list[Array]:
@@ -39,32 +36,51 @@ class _Graphs:
         flows = history.flows()
         _set_grad_enabled(flows)  # The context manager takes as long as a small kernel.
         try:
-            if usual and not flows and usual[0](*(tensors := arrays + usual[1].constants)):
-                outputs = usual[1].again(arrays)
+            if usual and not flows and usual[0](*(tensors := arrays + usual[1].graph.constants)):
+                outputs, recorded = usual[1].graph.again(arrays), usual[1]
             else:
-                outputs, tensors = self._run_any(_together(arrays, given), flows)
+                outputs, recorded = self._run_any(_together(arrays, given), flows)
+                tensors = arrays + recorded.graph.constants
         finally:
             _set_grad_enabled(was_enabled)
-        if was_enabled and history.is_due and not flows:
-            history.cut(tensors)
-        return outputs
+        if not history.is_guarded():
+            return outputs
+        acts = ndarray in map(type, given)
+        return history.guard(outputs, *recorded.dependence.find(tensors), acts)
 
-    def _run_any(self, arrays: list[Array], flows: bool) -> tuple[list[Array], list[Array]]:
-        """Give the outputs, and all the tensors that went into them."""
+    def _run_any(self, arrays: list[Array], flows: bool) -> tuple[list[Array], "Recorded"]:
         inputs = [x.resolve_conj().resolve_neg().contiguous() for x in arrays]
         key = (flows, *[(x.device, flows and x.requires_grad) for x in inputs])
-        graph = self._graphs.get(key)
-        if graph is None or not graph.is_current():
-            graph = self._graphs[key] = self._build(inputs, flows)
+        recorded = self._graphs.get(key)
+        if recorded is None or not recorded.graph.is_current():
+            recorded = self._graphs[key] = self._build(inputs, flows)
+        graph = recorded.graph
         if flows and graph.steers_autograd:
             outputs = call_pure(self._fn, arrays)
-            return apart(outputs, shared(arrays, outputs)), arrays
+            return apart(outputs, shared(arrays, outputs)), recorded
         outputs, tensors = graph(inputs), inputs + graph.constants
         if not flows and all(type(x) in PLAIN and x.layout is torch.strided for x in tensors):
             guards = torch._C._dynamo.guards.TensorGuards
             found = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-            self._usual = found.check, graph
-        return outputs, arrays + graph.constants
+            self._usual = found.check, recorded
+        return outputs, recorded
+
+
+class Recorded:
+    """A graph, and what its outputs depend on."""
+
+    def __init__(
+        self, fn: FlatFunction, examples: list[Array], mode: str, history: History
+    ) -> None:
+        from polyarray_torch._graphs import Graph  # Imports SymPy, which is slow.
+
+        taken: list[None] = []
+        token = derivatives_taken.set(taken)
+        try:
+            self.graph = graph = Graph(fn, examples, mode)
+        finally:
+            derivatives_taken.reset(token)
+        self.dependence = Dependence(graph.module, graph.constants, history.held(), bool(taken))
 
 
 def _together(arrays: list[Array], given: list[Array]) -> list[Array]:
@@ -76,41 +92,41 @@ def _together(arrays: list[Array], given: list[Array]) -> list[Array]:
 
 
 def jit(fn: FlatFunction, fuses: bool, history: History) -> FlatFunction:
-    def build(inputs: list[Array], flows: bool) -> "Graph":
-        from polyarray_torch._graphs import Graph
-
+    def build(inputs: list[Array], flows: bool) -> Recorded:
         # One tensor given twice would be recorded as one input.
         with torch.inference_mode(False), torch.set_grad_enabled(flows):  # It may take gradients.
             examples = [x.clone() if x.is_inference() else x for x in inputs]
             examples = [x.detach().requires_grad_(flows and x.requires_grad) for x in examples]
-            graph = Graph(fn, examples, "fake")
-        if fuses and not (flows and graph.steers_autograd):
-            graph.compile(examples)
-        return graph
+            recorded = Recorded(fn, examples, "fake", history)
+        # A compiled backward pass can run only once, and has no derivative of its own.
+        if fuses and not (
+            flows and any(x.requires_grad for x in inputs + recorded.graph.constants)
+        ):
+            recorded.graph.compile(examples)
+        return recorded
 
     return _Graphs(fn, build, history).run
 
 
 def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> FlatFunction:
-    from polyarray_torch._graphs import Graph
     from polyarray_torch._symbolic import SymbolicScope
 
-    def record(devices: list[Any], flows: bool) -> Graph:
+    def record(devices: list[Any], flows: bool) -> Recorded:
         scope = SymbolicScope()
         examples = [scope.tensor(*spec, device) for spec, device in zip(specs, devices)]
         for example in examples:
             example.requires_grad_(flows and (example.is_floating_point() or example.is_complex()))
         with torch.set_grad_enabled(flows), plain_draws():
-            graph = Graph(fn, examples, "symbolic")
+            recorded = Recorded(fn, examples, "symbolic", history)
         if pinned := scope.pinned():
             raise BackendError(f"the traced function doesn't work for every size of {pinned[0]}")
-        return graph
+        return recorded
 
     first_flows = history.flows()
     first = record(["cpu"] * len(specs), first_flows)
 
-    def build(inputs: list[Array], flows: bool) -> Graph:
-        serves = all(x.is_cpu for x in inputs) and first_flows >= flows and first.is_current()
+    def build(inputs: list[Array], flows: bool) -> Recorded:
+        serves = all(x.is_cpu for x in inputs) and first_flows >= flows and first.graph.is_current()
         return first if serves else record([x.device for x in inputs], flows)
 
     return _Graphs(fn, build, history).run
@@ -127,12 +143,24 @@ def vmap(
     if is_nested():
         # A view shows a tensor to the body of an enclosing loop, which may have closed over it.
         return list(run([x.view_as(x) for x in arrays])[:-1])
-    flows, warns = history.flows(), history.is_due and torch.is_grad_enabled()
-    # For the warning, the history shows which closed-over tensors the function used.
-    with torch.set_grad_enabled(flows or warns):
+    return call(lambda own: list(run(own)[:-1]), arrays, history)
+
+
+def call(fn: FlatFunction, arrays: list[Array], history: History) -> list[Array]:
+    """Call a function eagerly, as an outermost transform."""
+    if is_nested():
+        return call_pure(fn, arrays)
+    flows, is_guarded = history.flows(), history.is_guarded()
+    # For the guard, the history shows which tensors the function used.
+    with torch.set_grad_enabled(flows or is_guarded):
+        own = [x if flows else x.detach() for x in arrays]
+        own = [stand_in(y, x) if is_guarded and x.requires_grad else y for x, y in zip(arrays, own)]
         # Copies, so that a function that writes in place fails before it harms the caller's data.
-        outputs = list(run([(x if flows else x.detach()).clone() for x in arrays])[:-1])
-    if warns and not flows:
-        history.cut([*arrays, *sources(outputs)])
-    outputs = outputs if flows else [output.detach() for output in outputs]
-    return apart(outputs, shared([], outputs))
+        outputs = call_pure(fn, [x.clone() for x in own])
+    results = outputs if flows else [output.detach() for output in outputs]
+    results = apart(results, shared([], results))
+    if not is_guarded:
+        return results
+    chosen = [i for i, x in enumerate(outputs) if x.requires_grad]
+    chosen = sorted(set(chosen).difference(history.held() if chosen else ()))
+    return history.guard(results, chosen, sources_of([outputs[i] for i in chosen]))

@@ -8,7 +8,8 @@ from polyarray._tree._align import (
     mismatch as mismatch,
     with_article as with_article,
 )
-from polyarray._tree._carrying import Carrier as Carrier
+from polyarray._tree._carrying import Carrier as Carrier, Objects as Objects
+from polyarray._tree._code import is_library as is_library
 from polyarray._tree._cutting import cut_down as cut_down
 from polyarray._tree._engine import (
     accelerator as accelerator,
@@ -24,13 +25,22 @@ from polyarray._tree._folds import (
     render as render,
     ties as ties,
     unordered as unordered,
+    variable_places as variable_places,
 )
 from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (
+    is_plain_object as is_plain_object,
     packages_of as packages_of,
     register as register,
     register_family as register_family,
     register_own as register_own,
+)
+from polyarray._tree._loans import (
+    Loan as Loan,
+    current_loan as current_loan,
+    lent_value as lent_value,
+    loans as loans,
+    outside_loan as outside_loan,
 )
 from polyarray._tree._nodes import (
     FILLED as FILLED,
@@ -53,11 +63,8 @@ from polyarray._tree._parts import (
     part_of as part_of,
 )
 from polyarray._tree._python import IsLeaf as IsLeaf, count_leaves as count_leaves
-from polyarray._tree._references import (
-    Reference as Reference,
-    is_plain_object as is_plain_object,
-    references as references,
-)
 from polyarray._tree._roles import model_ties as model_ties, roles as roles
+from polyarray._tree._slots import VARIABLES as VARIABLES, Slot as Slot, parts_of as parts_of
 from polyarray._tree._static import Static as Static
 from polyarray._tree._subclasses import has_dict as has_dict
+from polyarray._tree._table import Table as Table

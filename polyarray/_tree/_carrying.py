@@ -1,24 +1,72 @@
-"""Gives each result of a compiled function the static values of its own call."""
+"""Finds the static values of a call, and gives each result those of its own call."""
 
 import copy
 from typing import Any
 
+from polyarray._errors import Path
 from polyarray._tree import _nodes
 from polyarray._tree._kinds import (
+    DICT,
     FOREIGN,
+    LIST,
     MAPPING,
+    METHOD,
     NAMEDTUPLE,
     OPAQUE,
     REGISTERED,
     SEQUENCE,
     STATIC,
+    TUPLE,
+    VARIABLE,
     kind_of,
 )
 from polyarray._tree._nodes import Node, Raw
+from polyarray._tree._parts import container_of
+from polyarray._tree._slots import role_of
 from polyarray._tree._static import Static
 
 _Spot = int | tuple[int, ...]
 """The index of a leaf, or the way down to a node."""
+
+
+class Objects:
+    """The code and the objects in the arguments of one kind of call, which a nest doesn't open."""
+
+    def __init__(self, node: Raw, leaves: list[Any]) -> None:
+        self._found: list[tuple[Path, _Spot | None, Any]] = []
+        self._count = 0
+        self._visit(node, (), (), leaves)
+        self.paths = [path for path, _, _ in self._found]
+        self.varying = [
+            spot for _, spot, x in self._found if spot is not None and (x is None or _is_loose(x))
+        ]
+        """Where two calls of this kind may have different objects."""
+
+    def _visit(self, node: Raw, path: Path, way: tuple[int, ...], leaves: list[Any]) -> None:
+        if node is None or node[0] == VARIABLE:
+            if role_of(leaf := leaves[self._count]) not in ("array", "number") and not _is_fixed(
+                leaf
+            ):
+                self._found.append((path, self._count, None))
+            self._count += 1
+        elif node[0] in (STATIC, METHOD):
+            if not _is_fixed(value := _nodes.static_value(node)):
+                self._found.append((path, way if node[0] == STATIC else None, value))
+        elif node[0] < VARIABLE:
+            if node[0] not in (DICT, LIST, TUPLE):
+                part = container_of(node)
+                self._found.append(((*path, "__class__"), None, part.cls))
+                self._found += [
+                    (path, None, x) for x in (part.data, part.attributes) if x is not None
+                ]
+            for index, (key, child) in enumerate(zip(_nodes.keys_of(node), node[4])):
+                self._visit(child, (*path, key), (*way, index), leaves)
+
+    def all_in(self, node: Node, leaves: list[Any]) -> list[Any]:
+        return [x if spot is None else _get(node, leaves, spot) for _, spot, x in self._found]
+
+    def varying_in(self, node: Node, leaves: list[Any]) -> list[Any]:
+        return [_get(node, leaves, spot) for spot in self.varying]
 
 
 class Carrier:
@@ -59,8 +107,11 @@ class Carrier:
 def _is_loose(value: Any) -> bool:
     """Tell whether another object could stand in for this one in a trace's key."""
     cls: Any = type(value)
-    is_fixed = value is None or isinstance(value, (int, float, complex, str, bytes))
-    return not is_fixed and (kind_of(cls) == OPAQUE or cls.__eq__ is not object.__eq__)
+    return not _is_fixed(value) and (kind_of(cls) == OPAQUE or cls.__eq__ is not object.__eq__)
+
+
+def _is_fixed(value: Any) -> bool:
+    return value is None or isinstance(value, (int, float, complex, str, bytes))
 
 
 def _loose(node: Raw, leaves: list[Any]) -> list[tuple[_Spot, Any, type | None]]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from polyarray._tree import _kinds, _nodes, _python, _references
+from polyarray._tree import _kinds, _loans, _nodes, _python
 from polyarray._tree._align import align, mismatch
 from polyarray._tree._nodes import Node
 from polyarray._tree._python import IsLeaf
@@ -36,7 +36,7 @@ def _load() -> tuple[Any, str]:
         module = importlib.import_module("polyarray._tree._accelerator")
     except ImportError as error:
         return None, f"not in use ({error})"
-    module.connect(_kinds, _nodes, _python, _references)
+    module.connect(_kinds, _nodes, _python, _loans)
     quick_copy.append(module.private_copy)
     return module, "in use"
 

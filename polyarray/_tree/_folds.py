@@ -39,6 +39,12 @@ def paths(node: Node) -> list[Path]:
     return [path for path, place in places(node) if _is_leaf(place)]
 
 
+def variable_places(node: Node) -> set[int]:
+    """Give the index of each leaf that a Variable holds."""
+    found = [place for _, place in places(node) if _is_leaf(place)]
+    return {index for index, place in enumerate(found) if place is not None}
+
+
 def ties(node: Node) -> dict[Path, Path]:
     """Map each later path of a Variable to its first."""
     found: list[tuple[Path, Raw]] = list(places(node))

@@ -10,6 +10,8 @@ import types
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from polyarray._errors import NestError
 from polyarray._tree._kinds import (
     ATOM,
@@ -34,10 +36,11 @@ from polyarray._tree._kinds import (
     registered,
     unwrap,
 )
-from polyarray._tree._references import state_behind
+from polyarray._tree._loans import note_opening
 from polyarray._tree._static import Static
 from polyarray._tree._subclasses import construct, derived_names, factory_of, own_attributes
-from polyarray.backend import runs_at_trace_time, traced_as
+from polyarray._tree._table import Table
+from polyarray.backend import remember, runs_at_trace_time, traced_as
 
 
 class Node:
@@ -116,6 +119,7 @@ def split(kind: int, tree: Any) -> tuple[tuple[Key, ...], Any, Sequence[Any]]:
         return _sorted_items(tree, tree.values())
     if kind in (LIST, TUPLE):
         return (), None, tuple(tree)
+    note_opening(tree)
     if kind in (NAMEDTUPLE, SEQUENCE):
         return (), own_attributes(kind, tree), tuple(tree)
     if kind in (MODULE, OBJECT):
@@ -197,15 +201,24 @@ class _Captive(Static):
     __slots__ = ()
 
 
+stateless: dict[int, Any] = {}
+"""The `id` of each callable that refers to nothing that could ever come to hold a Variable."""
+
+
 @traced_as(lambda value, module, memo: False)
 def _captures(value: Any, module: Any, memo: dict[int, Any]) -> bool:
     """Tell whether a callable refers to `module`, or to a Module or Variable inside it."""
-    for held in state_behind(value):
-        if id(module) not in memo:
-            memo[id(module)] = _parts(module)
-        if id(held) in memo[id(module)]:
-            return True
-    return False
+    if id(value) in stateless:
+        return False
+    table = Table(value, reach="own code")
+    held = [slot.value for slot in table.slots if kind_of(type(slot.value)) >= MODULE]
+    if held and id(module) not in memo:
+        memo[id(module)] = _parts(module)
+    if not (held or table.can_grow) and type(value).__weakrefoffset__:
+        remember(stateless, value, None)
+    elif isinstance(value, np.ufunc):
+        stateless[id(value)] = value  # It can't be referred to weakly.
+    return any(id(part) in memo[id(module)] for part in held)
 
 
 def _parts(tree: Any) -> dict[int, Any]:

@@ -45,8 +45,8 @@ _NAMES = {kind: name for name, kind in CONTAINER_KINDS.items()}
 
 
 class Leaf(NamedTuple):
-    variable: tuple[str | None, bool] | None = None
-    """The name of the Variable that holds it, and whether that is trainable."""
+    variable: tuple[str | None, bool | None] | None = None
+    """The name of the Variable that holds it, and whether that trains: `None` if it was frozen."""
 
 
 class Tie(NamedTuple):

@@ -79,7 +79,7 @@ class _Flattener:
             if tree in self.variables:
                 return TIE, type(tree), (), self.variables[tree], ()
             self.variables[tree] = len(self.leaves)
-            self.leaves.append(tree._value)
+            self.leaves.append(tree.value)
             return VARIABLE, type(tree), (), tree._settings, (None,)
         if kind == PROXY:
             return self.visit(_kinds.unwrap(tree), path, scope)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -51,8 +51,8 @@ class Options(NamedTuple):
     """Whether to use the framework's compiler. `None` leaves it to the backend."""
     history: bool | None = None
     """Whether the framework's own gradient history passes through a call."""
-    held: Callable[[], list[Array]] = list
-    """Lists the arrays of the Module that the function is a method of, if any."""
+    held: Callable[[], Collection[int]] = list
+    """Gives the index of each result that a new Variable will hold, once the function has run."""
 
 
 class ForeignCall(Protocol):
@@ -301,6 +301,10 @@ class Backend(ABC):
     def jit(self, fn: FlatFunction) -> FlatFunction:
         """Compile `fn`. The result is only ever called with one set of shapes and dtypes."""
         raise self._lacks("jit")
+
+    def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        """Call `fn` without compiling it, and give results like those of `jit`."""
+        return self.jit(fn)(arrays) if self.is_host else fn(arrays)
 
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
         """Map `fn` over one axis of each array, or none, and put that axis first in the outputs."""

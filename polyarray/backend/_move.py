@@ -198,7 +198,7 @@ def _is_stored(dtype: DType, target: Backend) -> bool:
 
 
 def as_native(
-    array: Array, backend: Backend, name: str | None, trainable: bool, like: Any = None
+    array: Array, backend: Backend, name: str | None, trainable: bool | None, like: Any = None
 ) -> Array:
     """Make the framework's variable from an array that nothing else holds.
 
@@ -207,7 +207,7 @@ def as_native(
     if not backend.variable_types:
         return array
     # A map may have left integers or a mask in a trainable Variable.
-    trainable = trainable and _dtypes.is_inexact(backend.numpy_dtype(array.dtype))
+    trainable = bool(trainable) and _dtypes.is_inexact(backend.numpy_dtype(array.dtype))
     if isinstance(like, backend.variable_types):
         return backend.variable_like(like, array, trainable, name)
     return backend.variable(array, trainable, name)

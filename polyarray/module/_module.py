@@ -30,7 +30,6 @@ from polyarray.state import (
     Variable,
     assign_vector,
     cut_vector,
-    note_reads_of,
     read_vector,
 )
 
@@ -299,7 +298,6 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
 
 
 register_family(Module, "module")
-note_reads_of(Module)
 
 
 class StochasticModule(Module):

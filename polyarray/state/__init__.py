@@ -15,12 +15,6 @@ from polyarray.state._parameters import (
     cut_vector as cut_vector,
     read_vector as read_vector,
 )
-from polyarray.state._reads import (
-    Reads as Reads,
-    is_noting_reads as is_noting_reads,
-    note_reads_of as note_reads_of,
-    unnoted as unnoted,
-)
 from polyarray.state._variable import (
     Borrowed as Borrowed,
     Variable as Variable,

@@ -5,7 +5,14 @@ from typing import Any, NamedTuple
 
 from polyarray._errors import Path
 from polyarray._tree import Constant, Leaf, Tie, engine, part_of, paths, places
-from polyarray.backend import Backend, active_backends, common_backend, get_backend, traced_as, hosting_of
+from polyarray.backend import (
+    Backend,
+    active_backends,
+    common_backend,
+    get_backend,
+    hosting_of,
+    traced_as,
+)
 from polyarray.state._links import Link, borrow, find_links, identity
 from polyarray.state._variable import Variable
 

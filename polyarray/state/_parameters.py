@@ -30,7 +30,7 @@ def _one_block(arrays: list[Array]) -> Backend | None:
 
 
 def read_vector(variables: list[Variable]) -> HostArray:
-    arrays = [variable._value for variable in variables]
+    arrays = [variable.value for variable in variables]
     if not arrays:
         return np.zeros(0, np.float32)
     backend = None if isinstance(arrays[0], np.ndarray) else _one_block(arrays)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import BackendError, ConversionError
-from polyarray._tree import register_family
+from polyarray._tree import lent_value, loans, register_family
 from polyarray.backend import (
     Array,
     Backend,
@@ -48,7 +48,8 @@ class Variable:
     """
 
     __slots__ = ("__weakref__", "_settings", "_value")
-    _settings: tuple[str | None, bool]
+    _settings: tuple[str | None, bool | None]
+    """Its name, and whether it trains: `None` if `freeze` has stopped it."""
     _value: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -62,7 +63,7 @@ class Variable:
         Parameter containing:
         tensor([1.], requires_grad=True)
         """
-        return self._value
+        return lent_value(self) if loans else self._value
 
     @property
     def name(self) -> str | None:
@@ -80,7 +81,7 @@ class Variable:
         >>> pa.variable(0.5).trainable, pa.variable(0.5, trainable=False).trainable
         (True, False)
         """
-        return self._settings[1]
+        return bool(self._settings[1])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -168,7 +169,7 @@ class Variable:
         """Check a value and make the private copy of it that `write` needs."""
         refuse_inside_transform()
         backend = self._backend()
-        value = value._value if isinstance(value, Variable) else value
+        value = value.value if isinstance(value, Variable) else value
         array = cast(value, self.dtype, backend, copy=True)
         if backend.shape(array) != self.shape:
             raise ConversionError(
@@ -218,7 +219,7 @@ def variable(
     (dtype('float32'), False)
     """
     target = get_backend(backend)
-    value = value._value if isinstance(value, Variable) else value
+    value = value.value if isinstance(value, Variable) else value
     dtype = _natural_dtype(value) if dtype is None else as_dtype(dtype)
     if name is not None and not isinstance(name, str):
         raise ConversionError(f"a Variable's name is a string, found {type(name).__name__}")
@@ -250,14 +251,16 @@ def _natural_dtype(value: Any) -> DType:
     return np.dtype(narrow.get(found.name, found)) if source is None else found
 
 
-def hold(value: Any, name: str | None, trainable: bool, cls: type[Variable] = Variable) -> Variable:
+def hold(
+    value: Any, name: str | None, trainable: bool | None, cls: type[Variable] = Variable
+) -> Variable:
     """Make a Variable that holds just this value."""
     result = object.__new__(cls)
     result._value, result._settings = value, (name, trainable)
     return result
 
 
-def _wrap(array: Array, backend: Backend, name: str | None, trainable: bool) -> Variable:
+def _wrap(array: Array, backend: Backend, name: str | None, trainable: bool | None) -> Variable:
     return hold(as_native(array, backend, name, trainable), name, trainable)
 
 

@@ -1,14 +1,14 @@
 """Turns the arguments of a call into a backend, a frame and a list of arrays."""
 
 import functools
-import threading
+import operator
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyarray._errors import Path
-from polyarray._tree import Node, engine, paths, roles
+from polyarray._tree import Node, Static, Table, engine, paths, roles
 from polyarray.backend import (
     Array,
     Backend,
@@ -19,8 +19,11 @@ from polyarray.backend import (
     move,
     numeric_owner,
     owner,
+    stager,
 )
 from polyarray.state import Inventory, Model
+from polyarray.transforms._cache import Cache, Token
+from polyarray.transforms._closure import form_of
 from polyarray.transforms._flat import (
     Conversions,
     Frame,
@@ -29,20 +32,24 @@ from polyarray.transforms._flat import (
     frame_of,
     gather_on_device,
 )
+from polyarray.transforms._reach import Reach, Walker
 
-MOST_KEPT = 128
-"""How many kinds of call a function remembers. A static value may change at every step."""
+_EXACT = {type(None), bool, int, str, bytes}
+"""Two values of one of these types can't be told apart if they are equal."""
 
 
 class Layout:
     """All that follows from the structure of a call and the types, dtypes and shapes in it."""
 
-    def __init__(self, inventory: Inventory) -> None:
-        leaves, self._node = inventory.leaves, inventory.node
-        found = inventory.backend()
-        inventory.links()  # Warns of ties between two models, which a transform would undo.
-        self.backend = backend = found or get_backend()
-        self.is_default, self.has_models = found is None, bool(inventory.models)
+    def __init__(self, inventory: Inventory, walker: Walker, cache: Cache) -> None:
+        leaves, self._node, self._cache = inventory.leaves, inventory.node, cache
+        self._found = found = inventory.backend()
+        inventory.links()  # Refuses ties between two models, which a transform would undo.
+        self.is_open = found is None or found.is_host
+        """Whether the arguments leave the choice of a framework to what the function reaches."""
+        self.reach = Reach(walker)
+        self.backend = backend = self.choose(self._node, leaves)
+        self.has_models = bool(inventory.models)
         floats = set() if backend.is_host else _object_floats(leaves, self._node)
         self.places = tuple(sorted({*array_places(leaves), *floats}))
         self.static_places = sorted(set(range(len(leaves))) - set(self.places))
@@ -56,8 +63,38 @@ class Layout:
         arrays = [leaves[place] for place in self.places if place not in floats]
         self.is_sized = all(map(_is_sized, arrays))
         """Whether every size is known. If not, an outer trace is running."""
-        self.routes: dict[Hashable, Any] = {}
-        """What `jit` has worked out for these calls, under each value of the backend's modes."""
+        self.is_traceable = self.is_sized and not backend.is_host
+        self._route: tuple[Hashable, Conversions | None, Token] | None = None
+        statics = self.static_places
+        if _EXACT.issuperset([type(leaves[place]) for place in statics]):
+            self._statics: Any = statics and operator.itemgetter(*statics)
+        else:
+            self._statics = lambda leaves: Static([leaves[place] for place in statics])
+
+    def choose(self, node: Node, leaves: list[Any]) -> Backend:
+        reached = self.reach.backend(node, leaves) if self.is_open else None
+        return reached or self._found or get_backend()
+
+    def staged(self, leaves: list[Any]) -> tuple[Hashable, list[Array]]:
+        """Give a key for the calls that a trace can't tell apart, and the arrays for that trace."""
+        backend, route, statics = self.backend, self._route, self._statics
+        modes = backend.modes()
+        if route is None or route[0] != modes:
+            stage = functools.partial(stager, target=backend)
+            # It may move host arrays sooner than we can.
+            staging = self.conversions(leaves, stage) if backend.jit_takes_host else None
+            forms = tuple(map(form_of, self._staged(leaves, staging)))
+            types = tuple([type(leaves[place]) for place in self.static_places])
+            alike = backend, modes, self._node, self.places, types, forms
+            route = self._route = modes, staging, self._cache.token(alike)
+        arrays = self._staged(leaves, route[1])
+        return (route[2], statics(leaves)) if statics else route[2], arrays
+
+    def _staged(self, leaves: list[Any], staging: Conversions | None) -> list[Array]:
+        if staging is None:
+            return self.arrays(leaves)
+        arrays = [leaves[place] for place in self.places] if self._statics else leaves.copy()
+        return converted(arrays, staging, self.path)
 
     def conversions(self, leaves: list[Any], way_for: Callable[[Any], Any]) -> Conversions:
         """List what to call on each array that moves, given the way to move a host array."""
@@ -126,6 +163,9 @@ class Call(NamedTuple):
     def frame(self) -> Frame:
         return frame_of(self.node, self.leaves, self.layout.places)
 
+    def table(self) -> Table:
+        return self.layout.reach.table(self.node, self.leaves)
+
     def models(self) -> list[Model]:
         return Inventory(self.tree).models if self.layout.has_models else []
 
@@ -133,10 +173,8 @@ class Call(NamedTuple):
 class Binder:
     """Binds the calls of one function. A kind of call that it has seen costs one lookup."""
 
-    def __init__(self) -> None:
-        self._layouts: dict[Hashable, Layout] = {}
-        self._tokens: dict[Hashable, object] = {}
-        """What stands for each node in a layout's key, and is quicker to hash."""
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._walker, self._layouts = Walker(fn), Cache()
         self._recent: tuple[Node | None, object] = None, None
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
@@ -150,29 +188,12 @@ class Binder:
         described = chosen.describe(leaves)
         try:
             if node is not recent:
-                self._recent = node, (token := self._token_of(node))
+                self._recent = node, (token := self._layouts.token(node))
             layout = self._layouts.get((token, described))
         except TypeError:  # A symbolic size can't be hashed.
-            return Layout(Inventory(tree)), node, leaves
-        if layout is None or (layout.is_default and layout.backend is not get_backend()):
-            layout = Layout(Inventory(tree))
+            return Layout(Inventory(tree), self._walker, self._layouts), node, leaves
+        if layout is None or (layout.is_open and layout.backend is not layout.choose(node, leaves)):
+            layout = Layout(Inventory(tree), self._walker, self._layouts)
             if layout.is_sized:
-                keep(self._layouts, (token, described), layout)
+                self._layouts.keep((token, described), layout)
         return layout, node, leaves
-
-    def _token_of(self, node: Node) -> object:
-        token = self._tokens.get(node)
-        if token is None:
-            keep(self._tokens, node, token := object())
-        return token
-
-
-_lock = threading.Lock()
-
-
-def keep(cache: dict[Hashable, Any], key: Hashable, value: Any) -> None:
-    """Add an entry, and drop the oldest if there are too many."""
-    with _lock:
-        cache[key] = value
-        oldest = cache.pop(next(iter(cache))) if len(cache) > MOST_KEPT else None
-    del oldest  # Outside the lock, since freeing it may run any code.

@@ -9,21 +9,44 @@ import numpy as np
 
 from polyarray._errors import ConversionError, NestError, Path, format_path, located
 from polyarray._tree import Static, engine, match, paths
-from polyarray.backend import Array, Backend, DType, cast, category, get_backend, numeric_owner
+from polyarray.backend import (
+    Array,
+    Backend,
+    DType,
+    FlatFunction,
+    cast,
+    category,
+    get_backend,
+    numeric_owner,
+)
 from polyarray.schema import format_array
 from polyarray.state import Inventory, in_transform
+from polyarray.transforms._effects import call_pure
 from polyarray.transforms._flat import Frame, separate_leaves
-from polyarray.transforms._purity import call_pure
-from polyarray.transforms._stepping import attempt
+from polyarray.transforms._reach import Reach, Walker
+from polyarray.transforms._traces import once_for_all
 
 _NUMBERS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
 
 
-def backend_for(tree: Any) -> Backend:
-    """Give the backend of a loop. Host arrays and numbers follow the transform around it."""
-    found = Inventory(tree).backend()
-    around = in_transform.get() if found is None or found.is_host else None
-    return around or found or get_backend()
+class Body:
+    """The functions of one loop, with what they reach from there."""
+
+    def __init__(self, functions: tuple[Any, ...], tree: Any) -> None:
+        inventory = Inventory(tree)
+        self._given = inventory.node, inventory.leaves
+        self._functions = functions
+        found = inventory.backend()
+        if found is None or found.is_host:  # Host arrays and numbers follow what is around them.
+            found = in_transform.get() or (functions and self._reach.backend(*self._given)) or found
+        self.backend: Backend = found or get_backend()
+
+    @functools.cached_property
+    def _reach(self) -> Reach:
+        return Reach(Walker(self._functions))
+
+    def guard(self, fn: FlatFunction) -> FlatFunction:
+        return once_for_all(fn, lambda: self._reach.table(*self._given), self.backend)
 
 
 def _number_dtype(leaf: Any) -> DType | None:
@@ -33,7 +56,7 @@ def _number_dtype(leaf: Any) -> DType | None:
 
 
 def call(fn: Callable[..., Any], arguments: tuple[Any, ...], backend: Backend) -> Any:
-    return attempt(functools.partial(call_pure, fn, {"args": arguments, "kwargs": {}}, backend))
+    return call_pure(fn, {"args": arguments, "kwargs": {}}, backend)
 
 
 class Form:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import BackendError, ConversionError, located
-from polyarray._tree import Static, has_dict, introduce, paths
+from polyarray._tree import Static, has_dict, introduce, outside_loan, paths
 from polyarray.backend import (
     Array,
     Backend,
@@ -26,7 +26,6 @@ from polyarray.backend import (
     move,
     place_with,
 )
-from polyarray.state import unnoted
 from polyarray.transforms._binding import Binder, Call
 from polyarray.transforms._flat import FlatCall, Frame, converted
 from polyarray.transforms._wrapping import standing_for
@@ -45,7 +44,7 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     >>> x.grad
     tensor(1.)
     """
-    home, bind = get_backend(backend), Binder()
+    home, bind = get_backend(backend), Binder(list)  # Only the arguments say who calls.
 
     @standing_for(fn)
     def bridged(*args: Any, **kwargs: Any) -> Any:
@@ -56,13 +55,14 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
             outputs = flat(arguments.arrays)
             return flat.output.fill(outputs)
         call = _Call(flat, arguments, home)
-        with unnoted():  # The function runs again at each call, outside any trace.
+        with outside_loan():  # The function runs again at each call, outside any trace.
             outputs = caller.custom_vjp(call, arguments.arrays)
         frame = call.promised or flat.output
         if any(map(caller.is_traced, outputs)):
             introduce(frame.node, caller)  # The caller's own transform may be given the result.
         return frame.fill(outputs)
 
+    vars(bridged)["runs_apart"] = True  # A trace need not watch what it reads.
     return bridged
 
 

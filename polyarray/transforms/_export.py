@@ -9,20 +9,32 @@ from polyarray._errors import BackendError, CheckpointError, Path, format_path
 from polyarray._tree import (
     Constant,
     Container,
+    Loan,
     Method,
     Node,
+    Objects,
     Tie,
     count_leaves,
     engine,
     part_of,
     paths,
 )
-from polyarray.backend import Array, Backend, BackendLike, Program, get_backend, hosting_of, owner
+from polyarray.backend import (
+    Array,
+    Backend,
+    BackendLike,
+    Program,
+    get_backend,
+    hosting_of,
+    move,
+    owner,
+)
 from polyarray.checkpoints import as_path, replacing, tensor_name
 from polyarray.schema import NestSchema, schema_layout
 from polyarray.state import Inventory, Variable, convert
-from polyarray.transforms._flat import Frame
-from polyarray.transforms._traces import Trace
+from polyarray.transforms._effects import without_draws
+from polyarray.transforms._flat import FlatCall, Frame
+from polyarray.transforms._reach import Walker
 from polyarray.transforms._wrapping import bound_module, standing_for
 
 
@@ -53,7 +65,6 @@ def export(fn: Callable[..., Any], path: Any, *schemas: Any, backend: BackendLik
         fn = types.MethodType(function, module)
     node, places, specs = schema_layout(NestSchema({"args": schemas, "kwargs": {}}), target)
     frame = Frame(node, [None] * count_leaves(node), places)
-    trace, hosting = Trace(fn, frame, target, []), hosting_of(target)
     ways = [frame.path(index)[1:] for index in range(len(places))]
     held = Inventory(fn if module is None else module).by_path()
     weights = {tensor_name(k): x.value if isinstance(x, Variable) else x for k, x in held.items()}
@@ -62,20 +73,20 @@ def export(fn: Callable[..., Any], path: Any, *schemas: Any, backend: BackendLik
         given = dict(zip(places, arrays))
         return _plain(node, [given.get(place) for place in range(len(frame.statics))], ())["args"]
 
-    def start() -> Callable[[Any], object]:
-        values = trace.values()
+    table = Walker(fn).walk(Objects(*frame[:2]), *frame[:2])
+    others = [x for x in table.variables if owner(type(x.value)) not in (None, target)]
+    loan, flat = Loan({id(x): move(x.value, target) for x in others}), FlatCall(fn, frame, target)
 
-        def call(*plain: Any) -> Any:
-            outputs = trace([functools.reduce(_step, way, plain) for way in ways] + values)
-            leaves, own = engine().flatten(trace.result(outputs, node, frame.statics), None)
-            arrays = [_output(x, ("result", *way), target) for x, way in zip(leaves, paths(own))]
-            return _plain(own, arrays, ("result",))
+    def call(*plain: Any) -> Any:
+        with without_draws(table), loan.running():
+            outputs = flat([functools.reduce(_step, way, plain) for way in ways])
+        leaves, own = engine().flatten(flat.output.fill(outputs), None)
+        arrays = [_output(x, ("result", *way), target) for x, way in zip(leaves, paths(own))]
+        return _plain(own, arrays, ("result",))
 
-        return hosting.export(Program(call, arguments, specs, weights))
-
-    write = trace.settle(start)
+    write = hosting_of(target).export(Program(call, arguments, specs, weights))
     try:
-        with replacing(file, hosting.folder_mark) as partial:
+        with replacing(file, hosting_of(target).folder_mark) as partial:
             write(partial)
     except CheckpointError as error:
         raise CheckpointError(f"can't export to {file}: {error}") from error.__cause__

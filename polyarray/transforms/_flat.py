@@ -4,9 +4,18 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from polyarray._errors import BackendError, ConversionError, Path, located
-from polyarray._tree import Node, Static, engine, paths
-from polyarray.backend import Array, Backend, common_backend, move, numeric_owner, owner, place_with
-from polyarray.transforms._purity import call_pure
+from polyarray._tree import Node, Static, engine, paths, variable_places
+from polyarray.backend import (
+    Array,
+    Backend,
+    Options,
+    common_backend,
+    move,
+    numeric_owner,
+    owner,
+    place_with,
+)
+from polyarray.transforms._effects import call_pure
 
 
 class Frame(NamedTuple):
@@ -28,6 +37,11 @@ class Frame(NamedTuple):
 
     def path(self, index: int) -> Path:
         return paths(self.node)[self.places[index]]
+
+    def held(self) -> set[int]:
+        """Give the index of each array that a Variable holds."""
+        own = variable_places(self.node)
+        return {index for index, place in enumerate(self.places) if place in own}
 
     def key(self) -> tuple[Any, ...]:
         """Give a value that is equal for frames that a function can't tell apart."""
@@ -97,9 +111,17 @@ class FlatCall:
     output: Frame
 
     def __init__(self, fn: Callable[..., Any], frame: Frame, backend: Backend) -> None:
-        self._fn, self._frame, self._backend = fn, frame, backend
+        self._fn, self.frame, self._backend = fn, frame, backend
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
-        result = call_pure(self._fn, self._frame.fill(arrays), self._backend)
+        result = call_pure(self._fn, self.frame.fill(arrays), self._backend)
         self.output, outputs = separate(result, self._backend)
         return outputs
+
+    def renew(self, node: Node, leaves: list[Any]) -> None:
+        """Take the static values of another call, which are equal."""
+        self.frame = frame_of(node, leaves, self.frame.places)
+
+    def served(self, options: Options) -> Backend:
+        """Give the backend that runs this with a user's options."""
+        return self._backend.with_options(options._replace(held=lambda: self.output.held()))

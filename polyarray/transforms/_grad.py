@@ -58,14 +58,16 @@ def value_and_grad(
         _check_loss(result[0] if has_aux else result, has_aux)
         return tuple(result) if has_aux else result
 
-    bind, chosen = Binder(), Argnums(argnums)
+    bind, chosen = Binder(fn), Argnums(argnums)
 
     @standing_for(fn)
     def differentiated(*args: Any, **kwargs: Any) -> Any:
         call = bind(args, kwargs)
         backend, sources = call.backend, chosen.sources(call)
         flat = FlatCall(loss_first, call.frame(), backend)
-        outputs, found = backend.derivatives.gradient(backend, flat, call.arrays, sources.wanted)
+        outputs, found = backend.derivatives.gradient(
+            sources.backend, flat, call.arrays, sources.wanted
+        )
         sources.check_not_empty()
         return flat.output.fill(outputs), chosen.shaped(sources.fill(call, found, zeros_like))
 

@@ -5,14 +5,13 @@ import types
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from polyarray.backend import Array, Backend
-from polyarray.state import Inventory
+from polyarray._tree import current_loan, loans
+from polyarray.backend import Array, Options
 from polyarray.transforms._binding import Binder
+from polyarray.transforms._cache import Cache
 from polyarray.transforms._flat import FlatCall, frame_of
-from polyarray.transforms._routes import Routes
-from polyarray.transforms._stepping import is_rehearsing
 from polyarray.transforms._traces import Trace, Traces
-from polyarray.transforms._wrapping import Configured, bound_module, standing_for
+from polyarray.transforms._wrapping import bound_module, options_of, standing_for
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -24,14 +23,14 @@ def jit(
     """Compile a pure function with the framework that its arguments belong to.
 
     It is traced again for other structures, static values, shapes or dtypes. It always uses the
-    current value of each Variable that it reads.
+    current value of all that it reads, through its arguments, its closure or a global.
 
     Args:
         fn: A pure function. If it is a Module or a method of one, that counts as an argument.
         fuse: `True` compiles with XLA on TensorFlow and Inductor on torch. `False` replays the
             recorded graph, which starts sooner. By default only torch uses its compiler.
         history: On torch, whether `backward()` flows through a call. By default it doesn't, and
-            a `backward()` that misses a gradient for that reason warns.
+            a `backward()` that would miss a gradient for that reason is an error.
 
     >>> pa.jit(lambda tree: tree["x"] * 2)({"x": jnp.ones(2)})
     Array([2., 2.], dtype=float32)
@@ -39,38 +38,34 @@ def jit(
     module, function = bound_module(fn)
     if module is not None:
         return types.MethodType(jit(function, fuse=fuse, history=history), module)
-    bind, routes, traces = Binder(), Routes(), Traces()
-    configured = Configured(fn, fuse, history)
+    bind, options = Binder(fn), options_of(fuse, history)
+    traces = Traces(Cache())
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        tree = {"args": args, "kwargs": kwargs}
-        layout, node, leaves = bind.find(tree)
-        backend = layout.backend
-        if backend.is_host or not layout.is_sized or is_rehearsing():
-            # The host traces nothing. Otherwise this call becomes part of what is around it.
-            flat = FlatCall(fn, frame_of(node, leaves, layout.places), backend)
-            outputs = (backend.jit(flat) if backend.is_host else flat)(layout.arrays(leaves))
-            return flat.output.fill(outputs)
-        route = layout.routes.get(backend.modes())
-        if route is None:
-            route, arrays = routes.add(layout, node, leaves)
-        else:
-            arrays = route.arrays(leaves)
-        key = (route.signature, route.statics(leaves)) if route.statics else route.signature
-        trace = traces.find(key)
-        if trace is not None:
-            outputs = trace.run(arrays + trace.values() if trace.variables else arrays)
-        else:
-            frame = frame_of(node, leaves, layout.places)
-            trace = Trace(fn, frame, backend, Inventory(tree).models)
-            outputs = trace.settle(functools.partial(_start, trace, configured[backend], arrays))
-            traces.add(key, trace)
-        return trace.result(outputs, node, leaves)
+        layout, node, leaves = bind.find({"args": args, "kwargs": kwargs})
+        backend, trace = layout.backend, None
+        # The host traces nothing. Under an outer trace, this call becomes part of that.
+        if layout.is_traceable and not (loans and current_loan.get()):
+            kind, arrays = layout.staged(leaves)
+            trace, _closure, reached = traces.find(layout.reach, backend, kind, node, leaves)
+            if trace is None:
+                frame = frame_of(node, leaves, layout.places)
+                start = functools.partial(_start, options, arrays)
+                trace, outputs = traces.add(layout.reach, backend, kind, frame, start)
+            elif trace.run is not None:
+                outputs = trace.run(arrays + reached)
+        if trace is not None and trace.run is not None:
+            return trace.result(outputs, node, leaves)
+        flat = FlatCall(fn, frame_of(node, leaves, layout.places), backend)
+        is_part = trace is None and not backend.is_host
+        arrays = layout.arrays(leaves)
+        outputs = flat(arrays) if is_part else flat.served(options).call(flat, arrays)
+        return flat.output.fill(outputs)
 
     return compiled
 
 
-def _start(trace: Trace, backend: Backend, arrays: list[Array]) -> list[Array]:
-    trace.run = backend.jit(trace)
-    return trace.run(arrays + trace.values())
+def _start(options: Options, arrays: list[Array], trace: Trace, reached: list[Array]) -> Any:
+    trace.run = trace.flat.served(options).jit(trace)
+    return trace.run(arrays + reached)

@@ -35,7 +35,7 @@ class _Linearized:
         check_callable(fn)
         self.call, self.sources, backend = call, chosen.sources(call), call.backend
         flat = FlatCall(fn, call.frame(), backend)
-        self.outputs, self._pull = backend.vjp(flat, call.arrays, self.sources.wanted)
+        self.outputs, self._pull = self.sources.backend.vjp(flat, call.arrays, self.sources.wanted)
         self.sources.check_not_empty()
         self.frame, dtypes = flat.output, [backend.numpy_dtype(y.dtype) for y in self.outputs]
         self.floating = [index for index, dtype in enumerate(dtypes) if is_inexact(dtype)]
@@ -46,7 +46,7 @@ class _Linearized:
 
 
 def _of_all(fn: Callable[..., Any], args: tuple[Any, ...]) -> _Linearized:
-    return _Linearized(fn, Binder()(args, {}), Argnums(range(len(args) or 1)))
+    return _Linearized(fn, Binder(fn)(args, {}), Argnums(range(len(args) or 1)))
 
 
 def vjp(fn: Callable[..., _Result], *args: Any) -> tuple[_Result, Callable[[Any], tuple[Any, ...]]]:
@@ -114,7 +114,7 @@ def jacobian(
     tensor([[2., 0.],
             [0., 6.]])
     """
-    bind, chosen = Binder(), Argnums(argnums)
+    bind, chosen = Binder(fn), Argnums(argnums)
 
     @standing_for(fn)
     def differentiated(*args: Any, **kwargs: Any) -> Any:

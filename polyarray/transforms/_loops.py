@@ -12,7 +12,7 @@ from polyarray.backend import Array, Backend, FlatFunction, cast, is_inexact, nu
 from polyarray.schema import format_array
 from polyarray.state import in_transform
 from polyarray.transforms import _stepping
-from polyarray.transforms._bodies import Agreement, Form, backend_for, call, same_shape
+from polyarray.transforms._bodies import Agreement, Body, Form, call, same_shape
 from polyarray.transforms._flat import gather_on_device, separate_leaves
 from polyarray.transforms._wrapping import check_callable
 
@@ -42,7 +42,8 @@ def scan(
     array([0., 1., 3.], dtype=float32)
     """
     check_callable(fn)
-    backend = backend_for({"carry": carry, "xs": xs})
+    body = Body((fn,), {"carry": carry, "xs": xs})
+    backend = body.backend
     first, rows = Form(carry, backend, "carry", "the first carry"), Form(xs, backend, "xs", "xs")
     length, count = _length(rows, length, backend), len(first.arrays)
     ys = Agreement(backend, "y")
@@ -58,7 +59,9 @@ def scan(
 
     arrays = _together(first.arrays + rows.arrays, (carry, xs), backend)
     is_reversed = bool(as_switch(reverse, "reverse", NestError))
-    outputs = _stepping.scan(backend, step, arrays[:count], arrays[count:], length, is_reversed)
+    outputs = _stepping.scan(
+        backend, step, arrays[:count], arrays[count:], length, is_reversed, body.guard
+    )
     return first.fill(outputs[:count]), ys.fill(outputs[count:])
 
 
@@ -74,7 +77,7 @@ def cond(
     4.0
     """
     check_callable(if_true, if_false)
-    backend = backend_for({"pred": pred, "args": args})
+    backend = Body((), {"pred": pred, "args": args}).backend
     frame, arrays = separate_leaves(*engine().flatten({"args": args}, None), backend)
     result = Agreement(backend, "result")
 
@@ -100,7 +103,8 @@ def while_loop(
     128
     """
     check_callable(go_on, step)
-    backend = backend_for({"carry": carry})
+    body = Body((step, go_on), {"carry": carry})
+    backend = body.backend
     first = Form(carry, backend, "carry", "the first carry")
 
     def test(arrays: list[Array]) -> list[Array]:
@@ -109,7 +113,9 @@ def while_loop(
     def advance(arrays: list[Array]) -> list[Array]:
         return first.take(call(step, (first.fill(arrays),), backend), "the next carry")
 
-    outputs = _stepping.while_loop(backend, test, advance, _together(first.arrays, carry, backend))
+    outputs = _stepping.while_loop(
+        backend, test, advance, _together(first.arrays, carry, backend), body.guard
+    )
     floating = [i for i, x in enumerate(outputs) if is_inexact(backend.numpy_dtype(x.dtype))]
     sealed = backend.loops.seal([outputs[i] for i in floating]) if floating else []
     for index, array in zip(floating, sealed):

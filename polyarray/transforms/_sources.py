@@ -8,8 +8,8 @@ from typing import Any
 
 from polyarray._arguments import as_integer
 from polyarray._errors import BackendError, format_path
-from polyarray._tree import engine, paths, roles, ties
-from polyarray.backend import Array, Backend, category, is_inexact
+from polyarray._tree import engine, paths, roles, ties, variable_places
+from polyarray.backend import Array, Backend, Options, category, is_inexact
 from polyarray.transforms._binding import Call, Layout
 
 
@@ -30,6 +30,10 @@ class Sources:
             and is_inexact(backend.numpy_dtype(call.arrays[index].dtype))
         ]
         """The index of each array that has a gradient."""
+        own = variable_places(call.node)
+        held = {i for i, index in enumerate(self.wanted) if call.layout.places[index] in own}
+        self.backend = backend.with_options(Options(held=lambda: held))
+        """The one that takes these gradients."""
 
     def check_models(self, call: Call) -> None:
         for model in call.models():

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from polyarray._errors import BackendError, ConversionError, located
-from polyarray._tree import count_leaves, match
-from polyarray.backend import Backend, BackendLike, Spec, cast, get_backend, owner
+from polyarray._tree import count_leaves, current_loan, match
+from polyarray.backend import Array, BackendLike, Options, Spec, cast, dtype_of, get_backend, owner
 from polyarray.schema import NestSchema, schema_layout
+from polyarray.transforms._cache import Cache
+from polyarray.transforms._closure import Closure
 from polyarray.transforms._flat import FlatCall, Frame
+from polyarray.transforms._reach import Reach, Walker
 from polyarray.transforms._traces import Trace, Traces
-from polyarray.transforms._wrapping import Configured, standing_for
+from polyarray.transforms._wrapping import options_of, standing_for
 
 _Result = TypeVar("_Result")
 
@@ -24,7 +27,7 @@ def trace(
     """Trace `fn` with placeholders, and give a function that validates its arguments and runs it.
 
     Args:
-        fn: A pure function. It always uses the current value of each Variable that it reads.
+        fn: A pure function. It always uses the current value of all that it reads.
         *schemas: The schema of each argument.
         backend: The framework to trace with, if not the default backend.
         history: On torch, whether `backward()` flows through a call, as for `jit`.
@@ -35,21 +38,25 @@ def trace(
     """
     named = standing_for(fn)
     target = get_backend(backend)
-    configured, traces = Configured(fn, history=history)[target], Traces()
+    options, traces = options_of(history=history), Traces(Cache())
     schema = NestSchema({"args": schemas, "kwargs": {}})
     node, places, specs = schema_layout(schema, target)
     frame = Frame(node, [None] * count_leaves(node), places)
 
-    def current() -> Trace:
-        found = traces.find(target.modes())
-        if found is None:
-            found = Trace(fn, frame, target, [])
-            found.settle(functools.partial(_start, found, configured, specs))
-            traces.add(target.modes(), found)
+    reach = Reach(Walker(fn))
+    start = functools.partial(_start, options, specs)
+
+    def current() -> tuple[Trace | None, Closure | None, list[Array]]:
+        """Give the trace, the closure that it needs kept alive, and the inputs from that."""
+        if target.is_host or current_loan.get():
+            return None, None, []
+        found = traces.find(reach, target, target.modes(), *frame[:2])
+        if found[0] is None:
+            made, given = traces.add(reach, target, target.modes(), frame, start)
+            return made, *(given or (None, []))
         return found
 
-    if not target.is_host:
-        current()
+    current()
 
     @named
     def traced(*args: Any) -> Any:
@@ -66,16 +73,19 @@ def trace(
                 arrays.append(cast(leaves[place], spec.dtype, target))
             except ConversionError as error:
                 raise located(error, frame.path(index)) from error.__cause__
-        if target.is_host:  # It runs the function at each call.
-            flat = FlatCall(fn, frame, target)
-            outputs = target.trace(flat, specs)(arrays)
-            return flat.output.fill(outputs)
-        found = current()
-        return found.result(found.run(arrays + found.values()), node, frame.statics)
+        found, _closure, reached = current()
+        if found is not None and found.run is not None:
+            return found.result(found.run(arrays + reached), node, frame.statics)
+        flat = FlatCall(fn, frame, target)
+        is_part = found is None and not target.is_host
+        outputs = flat(arrays) if is_part else flat.served(options).call(flat, arrays)
+        return flat.output.fill(outputs)
 
     return traced
 
 
-def _start(trace: Trace, backend: Backend, specs: list[Spec]) -> None:
-    read = [Spec(variable.shape, backend.narrow(variable.dtype)) for variable in trace.variables]
-    trace.run = backend.trace(trace, specs + read)
+def _start(options: Options, specs: list[Spec], trace: Trace, reached: list[Array]) -> Any:
+    backend = trace.flat.served(options)
+    own = [Spec(backend.shape(x) or (), dtype_of(x, backend)) for x in reached]
+    trace.run = backend.trace(trace, specs + own)
+    return trace.closure(), reached

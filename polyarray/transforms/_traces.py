@@ -1,165 +1,196 @@
-"""Traces a function so that whatever it reads of Variables, Modules and models stays current."""
+"""Traces a function so that all that it reads stays current, and finds the trace for a call."""
 
-import collections
 import functools
-import operator
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+import warnings
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
 
-from polyarray._tree import Carrier, Leaf, Node, Reference, part_of, references
-from polyarray.backend import Array, Backend, FlatFunction, host_values, move, numeric_owner, owner
-from polyarray.module import Module
-from polyarray.state import Model, Reads, Variable, is_noting_reads, unnoted
-from polyarray.transforms._binding import keep
+from polyarray._errors import BackendError, Path, format_path
+from polyarray._tree import Carrier, Constant, Leaf, Node, Static, Table, part_of, paths, places
+from polyarray.backend import Array, Backend, FlatFunction, impure
+from polyarray.transforms._cache import Cache
+from polyarray.transforms._closure import Closure, Lends, UsesBulk
+from polyarray.transforms._effects import Drew, is_alone, refuse_leaks, without_draws
 from polyarray.transforms._flat import FlatCall, Frame
-from polyarray.transforms._watch import Watch, is_model
+from polyarray.transforms._reach import Reach
 
-_MOST_STEPS = 20_000
-_MOST_STATES = 8
-
-_Result = TypeVar("_Result")
+_MOST_IN_A_ROW = 8
 
 
 class _Again(Exception):
-    """Ends a trace that had the wrong Variables for its inputs."""
-
-    def __init__(self, variables: list[Variable]) -> None:
-        self.variables = variables
+    """Ends a trace that has turned out to need other inputs."""
 
 
 class Trace:
-    """A flat function whose last inputs are the values of the Variables that `fn` closes over."""
+    """A flat function whose last inputs are the arrays that `fn` reaches by other ways."""
 
-    run: FlatFunction
-    """What the backend made of it."""
-    watch: Watch | None = None
+    run: Any = None
+    """What the backend made of it, or `None` if the function must be called as it is."""
     _carrier: Carrier
 
-    def __init__(
-        self, fn: Callable[..., Any], frame: Frame, backend: Backend, models: list[Model]
-    ) -> None:
-        self._flat, self._frame, self._backend = FlatCall(fn, frame, backend), frame, backend
-        self._models = [model.value for model in models]
-        with unnoted():
-            self._reach = list(references(fn, _MOST_STEPS, scopes=True))
-            found = {id(x): x for _, x, _ in self._reach if issubclass(type(x), Variable)}
-            # A good guess saves running the function twice.
-            self.variables: list[Variable] = [
-                x for x in found.values() if owner(type(x.value)) is backend and self._is_input(x)
-            ]
-        self._is_guess, self._is_settled = True, False
-
-    def settle(self, start: Callable[[], _Result]) -> _Result:
-        """Call `start`, which has the backend trace this, until the inputs are the right ones."""
-        while True:
-            try:
-                return start()
-            except _Again as again:
-                self.variables, self._is_guess = again.variables, False
-
-    def values(self) -> list[Array]:
-        """Give the present value of each Variable among the inputs."""
-        return [move(variable.value, self._backend) for variable in self.variables]
+    def __init__(self, reach: Reach, frame: Frame, closure: Closure, backend: Backend) -> None:
+        self.flat, self._backend = FlatCall(reach.walker.fn, frame, backend), backend
+        self._first: tuple[Reach, Closure] | None = reach, closure
+        self.closure = weakref.ref(closure)
+        """That of the present call, for which a backend may run the function again."""
+        self.serves: Closure | None = None
+        """The state that later calls may use it for, unless the function changed that itself."""
 
     def result(self, outputs: list[Array], node: Node, leaves: list[Any]) -> Any:
         """Give the function's result for a call whose arguments have this node and these leaves."""
         if self._is_one_array:
             return outputs[0]
-        frame = self._flat.output
+        frame = self.flat.output
         if self._carrier.is_needed:
             frame = Frame(*self._carrier.carry(node, leaves), frame.places)
         return frame.fill(outputs)
 
     def __call__(self, arrays: list[Array]) -> list[Array]:
-        count = len(arrays) - len(self.variables)
-        try:
-            with Reads(self.variables, arrays[count:]) as reads:
-                outputs = self._flat(arrays[:count])
-        except Exception:
-            if self._is_settled or not self.variables:
-                raise
-            # The function may need their values, as `float(v.value)` does. They are then
-            # constants, and it is traced again when one changes.
-            raise _Again([]) from None
-        self._carrier = Carrier(self._frame[:2], self._flat.output[:2])
-        self._is_one_array = len(outputs) == 1 and part_of(self._flat.output.node) == Leaf()
-        if not self._is_settled:
-            with unnoted():
-                self._finish(reads.found())
+        closure, flat = self.closure(), self.flat
+        assert closure is not None
+        count = len(arrays) - len(closure.inputs)
+        if self._first is None:
+            with closure.lent(arrays[count:]):
+                outputs = flat(arrays[:count])
+        else:
+            try:
+                with (
+                    without_draws(closure.table, lambda: loan.was_left),
+                    closure.lent(arrays[count:]) as loan,
+                ):
+                    outputs = flat(arrays[:count])
+            finally:
+                refuse_leaks(closure.table)
+            self._settle(*self._first, loan)
+        self._carrier = Carrier(flat.frame[:2], flat.output[:2])
+        self._is_one_array = len(outputs) == 1 and part_of(flat.output.node) == Leaf()
         return outputs
 
-    def _is_input(self, variable: Variable) -> bool:
-        """A trace sees a write to the framework's own variable without help."""
-        source, value = numeric_owner(variable.value), variable.value
-        if source is None or source.is_traced(value):
-            return False
-        return not (source is self._backend and isinstance(value, source.variable_types))
+    def _settle(self, reach: Reach, before: Closure, loan: Any) -> None:
+        def now() -> Closure:
+            return Closure(reach.walk(*self.flat.frame[:2]), self._backend, before.lends)
 
-    def _finish(self, read: list[tuple[Any, set[str]]]) -> None:
-        variables = [x for x, names in read if isinstance(x, Variable) and "_value" in names]
-        inputs = [variable for variable in variables if self._is_input(variable)]
-        if self._is_guess and set(inputs) != set(self.variables):
-            raise _Again(inputs)
-        watch = Watch()
-        for variable in set(variables) - set(self.variables):
-            can_change = variable in inputs and not _is_replaced(variable)
-            watch.add_place(functools.partial(_bytes if can_change else _value, variable))
-        for subject, names in read:
-            if isinstance(subject, Module):
-                watch.add_attributes(subject, names)
-            elif "_settings" in names:  # `freeze` changes them in place.
-                watch.add_place(functools.partial(getattr, subject, "trainable"))
-        reached = {id(x): x for _, x, _ in self._reach}.values()
-        models = [*self._models, *filter(is_model, reached)]
-        for model in models:
-            watch.add_model(model)
-        for place in _ways_to([*models, *[subject for subject, _ in read]], self._reach):
-            watch.add_place(place)
-        watch.start()
-        self.watch, self._reach, self._is_settled = watch or None, [], True
+        after = before if before.table.holds() and before.is_current() else now()
+        is_kept = after.users_part() == before.users_part() and not before.table.iterates
+        if reach.walker.learn(loan, before.table):
+            after = now()
+            if after.layout() != before.layout():
+                raise _Again
+        self.serves = after if is_kept and after.layout() == before.layout() else None
+        self._first = None
 
 
-_value = operator.attrgetter("value")
+Start = Callable[[Trace, list[Array]], Any]
+"""Has a backend trace a function, given the inputs from its closure, and gives a result."""
 
 
-def _bytes(variable: Variable) -> bytes:
-    return host_values(variable.value).tobytes()
-
-
-def _is_replaced(variable: Variable) -> bool:
-    """Tell whether a Variable's array is never written, so that a new value is a new array."""
-    backend = owner(type(variable.value))
-    return backend is not None and not (backend.mutable or backend.variable_types)
-
-
-def _ways_to(ends: list[Any], reach: list[Reference]) -> Iterator[Callable[[], Any]]:
-    """Give each place, such as a closure's cell, through which the function reached these."""
-    arrivals, counted = collections.defaultdict(list), set()
-    for reference in reach:
-        arrivals[id(reference.target)].append(reference)
-    for end in ends:
-        for source, _, read in arrivals.pop(id(end), ()):
-            ends += [] if source is None else [source]
-            if read is not None:
-                yield read
-            if isinstance(source, (list, collections.deque)) and id(source) not in counted:
-                counted.add(id(source))
-                yield source.__len__
+def traced(reach: Reach, frame: Frame, backend: Backend, lends: Lends, start: Start) -> Any:
+    """Trace with as many arrays for inputs as the function can take. Give the trace and result."""
+    for _ in range(_MOST_IN_A_ROW):
+        closure = Closure(reach.table(*frame[:2]), backend, lends)
+        trace = Trace(reach, frame, closure, backend)
+        try:
+            return trace, start(trace, closure.arrays() or [])
+        except _Again:
+            continue
+        except UsesBulk:
+            trace.run, trace.serves, trace._first = None, closure, None
+            return trace, None
+        except Exception as error:
+            # It may need their values, as `float(scale)` and `np.sqrt(table)` do.
+            if isinstance(error, Drew) or not closure.inputs:
+                raise
+            wrote = isinstance(error, BackendError) and "in place" in str(error)
+            fewer = Closure(closure.table, backend, Lends.NOT_NUMPYS).inputs
+            is_fewer = lends is Lends.ALL and len(fewer) < len(closure.inputs)
+            lends = (
+                Lends.NOT_NUMPYS if is_fewer else Lends.NONE_AND_IT_WRITES if wrote else Lends.NONE
+            )
+    raise impure("makes new Variables at each call, and keeps them")
 
 
 class Traces:
-    """The traces of one function. A key has several if what the function reads has changed."""
+    """The traces of one function, by the kind of call and the state that it reaches."""
 
-    def __init__(self) -> None:
-        self._by_key: dict[Hashable, list[Trace]] = {}
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._lends = Lends.ALL
+        self._in_a_row = 0
+        self._last: dict[Path, Any] = {}
 
-    def find(self, key: Hashable) -> Trace | None:
-        for trace in self._by_key.get(key, ()):
-            # An outer trace must see this function's reads for itself.
-            if trace.watch is None or (not is_noting_reads() and trace.watch.holds()):
-                return trace
-        return None
+    def find(
+        self, reach: Reach, backend: Backend, kind: Hashable, node: Node, leaves: list[Any]
+    ) -> tuple[Trace | None, Closure, list[Array]]:
+        """Give the trace for a call if there is one, with its closure and that one's inputs."""
+        table, closure = reach.table(node, leaves), reach.closure
+        arrays = closure.arrays() if closure is not None and closure.table is table else None
+        if arrays is None:
+            closure = reach.closure = self._keyed(Closure(table, backend, self._lends))
+            arrays = closure.arrays() or []
+        trace = self._cache.get((kind, closure.key))
+        if trace is not None:
+            self._in_a_row = 0
+            if trace.closure() is not closure:
+                trace.closure = weakref.ref(closure)
+                trace.flat.renew(node, leaves)
+        return trace, closure, arrays
 
-    def add(self, key: Hashable, trace: Trace) -> None:
-        if trace.watch is None or not is_noting_reads():
-            keep(self._by_key, key, [trace, *self._by_key.get(key, ())][:_MOST_STATES])
+    def add(
+        self, reach: Reach, backend: Backend, kind: Hashable, frame: Frame, start: Start
+    ) -> tuple[Trace, Any]:
+        self._note_miss(reach.closure, frame)
+        trace, result = traced(reach, frame, backend, self._lends, start)
+        if (closure := trace.serves) is not None:
+            self._lends, reach.closure = closure.lends, self._keyed(closure)
+            self._cache.keep((kind, closure.key), trace)
+            trace.serves = None
+        return trace, result
+
+    def _keyed(self, closure: Closure) -> Closure:
+        closure.key = self._cache.token(tuple(closure.tokens))
+        return closure
+
+    def _note_miss(self, closure: Closure | None, frame: Frame) -> None:
+        """Name what has changed, once so many calls in a row have each been traced."""
+        self._in_a_row += 1
+        if closure is None or self._in_a_row not in (_MOST_IN_A_ROW - 1, _MOST_IN_A_ROW):
+            return
+        state = {slot.path: token for slot, token in zip(closure.table.slots, closure.tokens)}
+        state |= {path: Static(leaf) for path, leaf in zip(paths(frame.node), frame.statics)}
+        state |= {path: x for path, x in places(frame.node) if isinstance(part_of(x), Constant)}
+        last, self._last = self._last, state if self._in_a_row < _MOST_IN_A_ROW else {}
+        changed = [path for path in state if last and state[path] != last.get(path)]
+        if changed and self._in_a_row == _MOST_IN_A_ROW:
+            warnings.warn(
+                f"{format_path(changed[0])} changes between calls, so the function has been traced "
+                f"{_MOST_IN_A_ROW} times in a row; hold it in a pa.variable, or pass it as an "
+                "array such as np.float32(x)",
+                stacklevel=4,
+            )
+
+
+def once_for_all(fn: FlatFunction, walk: Callable[[], Table], backend: Backend) -> FlatFunction:
+    """Guard a body that a backend runs once, in place of once for each row or step."""
+
+    def users_part(table: Table) -> list[Any]:
+        return Closure(table, backend, Lends.ALL).users_part()
+
+    @functools.wraps(fn, ())
+    def guarded(arrays: list[Array]) -> list[Array]:
+        for _ in range(2):  # A first run may fill a cache.
+            table = walk()
+            with without_draws(table):
+                outputs = fn(arrays)
+            if table.iterates:
+                break
+            if table.holds() or not is_alone():
+                return outputs
+            refuse_leaks(table)
+            if users_part(walk()) == users_part(table):
+                return outputs
+        raise impure(
+            "changed a value that it also reads, so each row or step would need its own run"
+        )
+
+    return guarded

@@ -12,7 +12,8 @@ from polyarray.backend import Array, cast
 from polyarray.nest import flatten_with_paths
 from polyarray.transforms._binding import Binder, Call, float_sizes
 from polyarray.transforms._flat import FlatCall
-from polyarray.transforms._wrapping import Configured, standing_for
+from polyarray.transforms._traces import once_for_all
+from polyarray.transforms._wrapping import options_of, standing_for
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -33,7 +34,7 @@ def vmap(
     >>> pa.vmap(lambda w, x: w @ x, in_axes=(None, 0))(np.ones(2), np.eye(2) * 3)
     array([3., 3.])
     """
-    bind, configured = Binder(), Configured(fn, history=history)
+    bind, options = Binder(fn), options_of(history=history)
     is_uniform = not isinstance(in_axes, (tuple, list))
     entries = [((), in_axes)] if is_uniform else flatten_with_paths({"args": in_axes, "kwargs": 0})
     by_prefix = {
@@ -59,7 +60,8 @@ def vmap(
                 raise BackendError("the rows' results differ in more than their arrays' values")
             return outputs
 
-        outputs = configured[call.backend].vmap(row, _as_for_one_object(call, axes), axes)
+        body = row if call.backend.is_host else once_for_all(row, call.table, call.backend)
+        outputs = flat.served(options).vmap(body, _as_for_one_object(call, axes), axes)
         return flat.output.fill(outputs)
 
     return mapped

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 from polyarray._arguments import as_switch
 from polyarray._errors import BackendError
-from polyarray._tree import engine
-from polyarray.backend import Backend, Options, keep_unconverted
+from polyarray.backend import Options, keep_unconverted
 from polyarray.module import Module
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,16 +40,7 @@ def bound_module(fn: Any) -> tuple[Module | None, Any]:
     return None, fn
 
 
-class Configured(dict[Backend, Backend]):
-    """Maps a backend to the one that serves a transformed function with its options."""
-
-    def __init__(self, fn: Any, fuse: Any = None, history: Any = None) -> None:
-        module = bound_module(fn)[0]
-        self._options = Options(
-            as_switch(fuse, "fuse", BackendError),
-            as_switch(history, "history", BackendError),
-            list if module is None else lambda: engine().flatten(module, None)[0],
-        )
-
-    def __missing__(self, backend: Backend) -> Backend:
-        return self.setdefault(backend, backend.with_options(self._options))
+def options_of(fuse: Any = None, history: Any = None) -> Options:
+    return Options(
+        as_switch(fuse, "fuse", BackendError), as_switch(history, "history", BackendError)
+    )

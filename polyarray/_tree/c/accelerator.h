@@ -41,9 +41,8 @@ enum { FAILED = -1, GAVE_UP = 0, DONE = 1 };
 /* module.c: what the extension borrows from Python. */
 typedef struct {
     PyObject *kinds, *kind_of, *stateless, *split, *join, *sort_keys, *static_node, *rebuilt_static;
-    PyObject *flatten, *flatten_with_state, *unflatten, *match;
-    PyObject *value_name, *settings_name, *filled_name, *dtype_name, *shape_name, *dict_name;
-    PyObject *aval_name;
+    PyObject *flatten, *flatten_with_state, *unflatten, *match, *loans;
+    PyObject *value_name, *settings_name, *filled_name, *dtype_name, *shape_name, *aval_name;
     PyObject *kind_numbers[KIND_COUNT], *empty, *one_leaf;
 } Shared;
 extern Shared shared;

@@ -97,11 +97,7 @@ out:
 
 static PyObject *visit_module(Walk *walk, int kind, PyTypeObject *type, PyObject *module,
                               PyObject *like) {
-    /* The slow way lets a trace note that the Module was read. */
-    PyObject *attributes = type->tp_getattro == PyObject_GenericGetAttr
-                               ? PyObject_GenericGetDict(module, NULL)
-                               : PyObject_GetAttr(module, shared.dict_name);
-    if (attributes != NULL && !PyDict_Check(attributes)) Py_CLEAR(attributes);
+    PyObject *attributes = PyObject_GenericGetDict(module, NULL);
     if (attributes == NULL) return NULL;
     PyObject *outer = walk->module;
     if (outer == NULL) walk->outermost = module;
@@ -191,6 +187,8 @@ static PyObject *visit(Walk *walk, PyObject *tree, PyObject *like) {
         int is_leaf = !walk->module || kind == ARRAY || (kind == FLOAT && walk->floats_are_leaves);
         return is_leaf ? add_leaf(walk, tree) : visit_static(walk, kind, tree, like);
     }
+    /* While a function is traced, Python lends it arrays and notes what it opens. */
+    if (kind >= MODULE && PyList_GET_SIZE(shared.loans)) return NULL;
     if (kind == VARIABLE) return visit_variable(walk, tree, like);
     if (kind == PROXY || walk->depth == MAX_DEPTH) return NULL;
 

@@ -16,7 +16,7 @@ static inline int follow_any(Match *match, PyObject *node, PyObject *tree) {
     int is_known = match->like && Py_TYPE(tree) == Py_TYPE(match->like->items[match->leaves->size]);
     int kind = is_known ? ARRAY : kind_of(tree, &match->kinds);
     if (kind < 0) return FAILED;
-    if (kind >= DICT && kind != VARIABLE) return GAVE_UP;
+    if (kind >= DICT && (kind != VARIABLE || PyList_GET_SIZE(shared.loans))) return GAVE_UP;
     PyObject *leaf = kind == VARIABLE ? PyObject_GetAttr(tree, shared.value_name) : Py_NewRef(tree);
     return refs_push(match->leaves, leaf) < 0 ? FAILED : DONE;
 }

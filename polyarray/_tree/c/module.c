@@ -18,10 +18,10 @@ static int borrow(PyObject **slot, PyObject *module, const char *name) {
 
 static EXPORTED(connect) {
     if (check_count("connect", nargs, 4) < 0) return NULL;
-    PyObject *kinds = args[0], *nodes = args[1], *engine = args[2], *references = args[3];
+    PyObject *kinds = args[0], *nodes = args[1], *engine = args[2], *loans = args[3];
     if (borrow(&shared.kinds, kinds, "kinds") || borrow(&shared.kind_of, kinds, "kind_of") ||
         borrow(&shared.split, nodes, "split") || borrow(&shared.join, nodes, "join") ||
-        borrow(&shared.stateless, references, "stateless") ||
+        borrow(&shared.stateless, nodes, "stateless") || borrow(&shared.loans, loans, "loans") ||
         borrow(&shared.sort_keys, nodes, "sort_keys") ||
         borrow(&shared.static_node, nodes, "static_node") ||
         borrow(&shared.rebuilt_static, nodes, "rebuilt_static") ||
@@ -58,7 +58,6 @@ PyMODINIT_FUNC PyInit__accelerator(void) {
         !(shared.dtype_name = PyUnicode_InternFromString("dtype")) ||
         !(shared.shape_name = PyUnicode_InternFromString("shape")) ||
         !(shared.aval_name = PyUnicode_InternFromString("aval")) ||
-        !(shared.dict_name = PyUnicode_InternFromString("__dict__")) ||
         !(shared.empty = PyTuple_New(0)) || !(shared.one_leaf = PyTuple_Pack(1, Py_None)))
         return NULL;
     return PyModule_Create(&definition);

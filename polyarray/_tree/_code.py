@@ -1,0 +1,137 @@
+"""Reads from a function's bytecode what it may read when it runs."""
+
+import abc
+import collections
+import dis
+import functools
+import sys
+import types
+from typing import Any, NamedTuple
+
+_VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+_FILLERS = ("PRECALL", "SWAP", "EXTENDED_ARG", "PUSH_NULL", "NOP")
+_ADDERS = ("append", "appendleft", "add", "extend")
+_GENERATORS = ("default_rng", "RandomState", "Random")
+_REFLECTIVE = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "globals", "eval"}
+
+ANY = "*"
+"""Stands among the attributes if the code works their names out as it runs."""
+
+
+class Names(NamedTuple):
+    """What one function mentions, with the functions that are written inside it."""
+
+    variables: set[str]
+    """The globals and closure cells that it reads."""
+    attributes: set[str]
+    """The attributes that it reads, and its strings, which `getattr` may be given."""
+    tallies: set[str]
+    """The names that it adds to, as in `calls += 1` and `log.append(x)`, which is no reading."""
+    chains: set[tuple[Any, str]]
+    """Each `a.b`."""
+    calls: set[tuple[Any, str]]
+    """Each `a.b(...)`."""
+    imports: set[tuple[str, int]]
+    """The modules that it imports, each with its number of leading dots."""
+    unseeded: set[str]
+    """The kinds of random generator that it is sure to make with no seed."""
+
+
+def no_names() -> Names:
+    return Names._make(set() for _ in Names._fields)
+
+
+def include(names: Names, more: Names) -> None:
+    for own, other in zip(names, more):
+        own |= other
+
+
+@functools.lru_cache(4096)
+def names_in(code: types.CodeType) -> Names:
+    steps = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
+    names, branches = no_names(), any("JUMP" in x.opname for x in steps)
+    reads: collections.Counter[tuple[bool, str]] = collections.Counter()
+    steps = [steps[0], *steps, *[steps[0]] * 3]
+    for index, step in enumerate(steps[1:-3], 1):
+        before, after, name = steps[index - 1], steps[index + 1 : index + 4], step.argval
+        is_attribute = step.opname in (*_ATTRIBUTES, "STORE_ATTR")
+        if step.opname in _STORES and before.opname == "BINARY_OP" and "=" in before.argrepr:
+            reads[is_attribute, name] -= 1
+            names.tallies.add(name)
+        elif step.opname in _VARIABLES + _ATTRIBUTES and _is_tally(before, after):
+            names.tallies.add(name)
+        elif step.opname in _VARIABLES + _ATTRIBUTES:
+            reads[is_attribute, name] += 1
+            if is_attribute:
+                names.chains.add((before.argval, name))
+            if step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:
+                names.calls.add((before.argval, name))
+            is_bare = name in _GENERATORS and after[0].opname == "CALL" and not after[0].arg
+            if is_bare and (after[1].opname in _ATTRIBUTES or not branches):
+                names.unseeded.update([name] * (after[1].opname != "STORE_ATTR"))
+            if name in _REFLECTIVE or (name in ("getattr", "hasattr") and not _is_fixed(after)):
+                names.attributes.add(ANY)
+        elif step.opname == "IMPORT_NAME":
+            names.imports.add((name, steps[index - 2].argval))
+        elif step.opname == "MATCH_CLASS":
+            names.attributes.add(ANY)
+        elif step.opname in ("COMPARE_OP", "CONTAINS_OP") and before.opname != "LOAD_CONST":
+            names.attributes.update(["__eq__"] * (name in ("==", "!=", 0, 1)))
+    for (is_attribute, name), count in reads.items():
+        (names.attributes if is_attribute else names.variables).update([name] * (count > 0))
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            include(names, names_in(constant))
+        elif isinstance(constant, str) and constant.isidentifier():
+            names.attributes.add(constant)
+    return names
+
+
+def _is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
+    """Match `x.append(...)`, `x[k] = ...`, `x[k] += ...` and a `next(x)` that goes unused."""
+    first, second = after[0], after[1]
+    if first.opname in _ATTRIBUTES:
+        return first.argval in _ADDERS
+    if before.argval == "next":
+        return (first.opname, second.opname) == ("CALL", "POP_TOP")
+    is_item = second.opname == "STORE_SUBSCR" or (second.opname, second.arg) == ("COPY", 2)
+    return is_item and first.opname.startswith("LOAD")
+
+
+def _is_fixed(after: list[dis.Instruction]) -> bool:
+    """Match the arguments `(x, "name")` and `(x, "name", constant)`."""
+    return after[1].opname == "LOAD_CONST" and after[2].opname in ("CALL", "LOAD_CONST")
+
+
+def package_of(module: Any) -> str:
+    return str(module).partition(".")[0]
+
+
+def is_library(module: Any) -> bool:
+    """Tell by its name a module of an installed package from a user's own.
+
+    One that uses polyarray is a user's, wherever it is installed.
+    """
+    return _is_library(package_of(module))
+
+
+@functools.cache
+def _is_library(package: str) -> bool:
+    if package in sys.stdlib_module_names or package.split("_")[0] == "polyarray":
+        return True
+    module = sys.modules.get(package)
+    if package == "__main__":  # That of a tool such as pytest is installed; a notebook's is not.
+        module = module if getattr(module, "__spec__", None) else None
+    where = str(getattr(module, "__file__", None) or getattr(module, "__path__", ""))
+    if not any(x in where for x in ("site-packages", "dist-packages")):
+        return False
+    return not any(
+        package_of(value.__name__ if type(value) is types.ModuleType else value.__module__)
+        == "polyarray"
+        for name, part in list(sys.modules.items())
+        if package_of(name) == package and type(part) is types.ModuleType
+        for value in list(vars(part).values())
+        if type(value) in (types.ModuleType, types.FunctionType, abc.ABCMeta)
+    )

@@ -1,0 +1,345 @@
+"""The one walk: finds every place that a value or a call depends on."""
+
+import collections
+import enum
+import functools
+import importlib.util
+import itertools
+import operator
+import sys
+import types
+from collections.abc import Collection, Iterable
+from typing import Any, Literal
+
+from polyarray._errors import NestError, Path, format_path
+from polyarray._tree import _code, _slots
+from polyarray._tree._code import ANY, is_library, package_of
+from polyarray._tree._kinds import MODULE, OBJECT, kind_of, packages_of
+from polyarray._tree._slots import ABSENT, Part, Slot, entry, member
+from polyarray.backend import active_backends, hosting_of
+
+MOST_SLOTS = 1_000_000
+BULK = 4096
+"""A walk for a call leaves a container with more items than this unopened."""
+
+Reach = Literal["data", "call", "own code"]
+
+_CONTAINERS = (dict, list, set, collections.deque)
+_TALLIES = (*_CONTAINERS, int, float, itertools.count)
+_DATA_PACKAGES = {"builtins", "argparse", "collections", "functools", "types", "_thread", "typing"}
+_REFLECTIVE_PACKAGES = {"copy", "dataclasses", "inspect", "pickle"}
+_MAKERS = {"__init__", "__new__", "__post_init__"}
+_UNCALLED = _MAKERS | {
+    *["__init_subclass__", "__class_getitem__", "__del__", "__eq__", "__ne__", "__repr__"],
+    *["__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__deepcopy__"],
+}
+"""The special methods that count only if they are mentioned. Python may call any other."""
+_DISPATCHERS = ("__call__", "__getattr__", "__getitem__")
+
+
+class Table:
+    """The slots that some values lead to, nearest first.
+
+    With `reach="data"` that is all that containers, objects, methods, partials and closures hold.
+
+    With `"call"` it is what calling them may read. Classes and globals count too, but an attribute
+    counts only once some code on the way mentions its name, or works names out as it runs. An
+    installed library's globals are constants, and all of one of its callable objects counts, since
+    its code isn't read. `"own code"` leaves a library's objects unopened.
+
+    Args:
+        roots: The values. With `paths`, each has a path that begins those of its slots.
+        whole: The classes whose instances count with all their attributes.
+    """
+
+    def __init__(
+        self,
+        *roots: Any,
+        reach: Reach = "data",
+        paths: Iterable[Path] = (),
+        whole: Collection[type] = (),
+    ) -> None:
+        self.slots: list[Slot] = []
+        self.names = _code.no_names()
+        """All that the user's code on the way mentions."""
+        self._reach, self._whole = reach, whole
+        self._frameworks = {"polyarray", "numpy", "keras", *[x for x, _ in active_backends()]}
+        self._seen: dict[int, Slot] = {}
+        self._waiting: dict[str, list[tuple[Slot, Part]]] = collections.defaultdict(list)
+        self._mentioned: set[str] = set()
+        self._has_code = False
+        self._reads: list[_slots.Read] = []
+        self._views: list[Iterable[Any]] = []
+        for root, path in zip(roots, itertools.chain(paths, itertools.repeat(()))):
+            self._add(None, (path, root, None, None))
+        done = 0
+        while done < len(self.slots):
+            for slot in itertools.islice(self.slots, done, None):
+                self._open(slot)
+            done = len(self.slots)
+            self._release()
+        self._expected = self._now()
+        self._waiting.clear()
+
+    def holds(self) -> bool:
+        """Read the slots again, and tell whether each has the very object that it had."""
+        now = self._now()
+        return len(now) == len(self._expected) and all(map(operator.is_, now, self._expected))
+
+    @property
+    def can_grow(self) -> bool:
+        """Whether some place could come to lead to more. A name for a module or code won't."""
+        code = (types.ModuleType, types.FunctionType, type)
+        return bool(self._views) or any(
+            x.read and not isinstance(x.value, code) for x in self.slots
+        )
+
+    @functools.cached_property
+    def streams(self) -> list[Slot]:
+        return [slot for slot in self.slots if slot.role == "stream"]
+
+    @functools.cached_property
+    def samples(self) -> list[Any]:
+        """One array or Variable for each type of array."""
+        arrays = {type(x.value): x.value for x in self.slots if x.role == "array"}
+        return [*(arrays | {type(x._value): x for x in self.variables}).values()]
+
+    @property
+    def variables(self) -> list[Any]:
+        return [x.value for x in self.slots if x.role in _slots.VARIABLES and x.first is None]
+
+    @functools.cached_property
+    def iterates(self) -> bool:
+        """Whether the code takes items from an iterator, whose state can't be read."""
+        own = [type(x.value) for x in self.slots if not x.in_library and x.role == "static"]
+        is_iterator = (hasattr(x, "__next__") and not hasattr(x, "write") for x in own)
+        return "next" in self.names.variables and any(is_iterator)
+
+    def has(self, key: int) -> bool:
+        """Tell whether the object with this `id` is in a slot."""
+        return key in self._seen
+
+    def _now(self) -> list[Any]:
+        try:
+            return [*map(operator.call, self._reads), *itertools.chain.from_iterable(self._views)]
+        except RuntimeError:  # Another thread has resized a dict.
+            return [object()]
+
+    def _add(self, parent: Slot | None, part: Part, is_in_view: bool = False) -> None:
+        if len(self.slots) == MOST_SLOTS:
+            raise NestError(
+                f"at {format_path(parent.path[:8] if parent else ())}: the state has more than "
+                f"{MOST_SLOTS:,} places, which is the limit; hold the data in arrays"
+            )
+        self.slots.append(Slot(parent, part, len(self.slots)))
+        if part[2] is not None and not is_in_view:
+            self._reads.append(part[2])
+
+    def _add_named(self, parent: Slot, parts: Iterable[Part]) -> None:
+        for part in parts:
+            self._waiting[part[0]].append((parent, part))
+
+    def _release(self) -> None:
+        """Add the attributes whose names have been mentioned by now."""
+        names = self.names
+        if "type" in names.variables:  # As in `type(self)(...)`.
+            self._mentioned |= _MAKERS
+        for name, waiting in list(self._waiting.items()):
+            is_read = name in names.attributes or name in self._mentioned
+            if is_read or name in names.tallies or ANY in names.attributes:
+                self._waiting[name] = []
+                for parent, part in waiting:
+                    if is_read or self._may_be_read(parent, part):
+                        self._add(parent, part)
+                    else:
+                        self._waiting[name].append((parent, part))
+
+    def _may_be_read(self, parent: Slot, part: Part) -> bool:
+        name, value = part[:2]
+        if name in self.names.tallies:
+            return not isinstance(value, _TALLIES)
+        is_code = isinstance(value, (type, types.ModuleType, types.FunctionType, property))
+        is_scope = isinstance(parent.value, (type, types.ModuleType, types.FunctionType))
+        return not (is_scope and (is_code or str(name).startswith(("__", "_abc_"))))
+
+    def _open(self, slot: Slot) -> None:
+        value, cls = slot.value, type(slot.value)
+        if slot.role in ("array", "number") or value is None or value is ABSENT:
+            return
+        if issubclass(cls, (str, bytes, enum.Enum)):
+            return
+        is_sized = issubclass(cls, (*_CONTAINERS, frozenset, tuple))
+        if is_sized and self._reach == "call" and len(value) > BULK and cls is not tuple:
+            slot.role = "bulk"
+            return
+        # Each place that holds a tuple is rewritten by itself, so each has its own slots.
+        key = -id(value) if issubclass(cls, type) and _is_class_of(slot) else id(value)
+        first = slot if issubclass(cls, tuple) else self._seen.setdefault(key, slot)
+        if first is not slot:
+            slot.first = first
+        elif slot.role != "static":
+            if slot.role != "stream":
+                self._reads.append(functools.partial(getattr, value, "_settings"))
+        elif cls is types.FunctionType:
+            self._open_function(slot)
+        elif issubclass(cls, (type, types.ModuleType)):
+            if self._reach != "data":
+                self._open_scope(slot)
+        elif not self._open_items(slot) or cls.__module__ not in _DATA_PACKAGES:
+            self._open_object(slot)
+
+    def _open_items(self, slot: Slot) -> bool:
+        value = slot.value
+        is_long = isinstance(value, tuple) and len(value) > BULK and self._reach == "call"
+        if is_long and set(map(type, value)) <= {int, float, str}:
+            return True  # Nothing in it can change.
+        parts = _slots.items_of(value)
+        if parts is None:
+            return False
+        slot.role = "holder"
+        has_view = isinstance(value, (*_CONTAINERS, types.MappingProxyType))
+        if isinstance(value, (dict, types.MappingProxyType)):
+            self._views += [value, (dict if isinstance(value, dict) else type(value)).values(value)]
+        elif has_view:
+            self._views += [value, (ABSENT,)]  # The mark tells where it ends.
+        for part in parts:
+            self._add(slot, part, has_view)
+        return True
+
+    def _open_function(self, slot: Slot) -> None:
+        fn, own = slot.value, vars(slot.value)
+        cells = list(map(_slots.cell, fn.__code__.co_freevars, fn.__closure__ or ()))
+        defaults = [member(fn, x) for x in ("__defaults__", "__kwdefaults__") if getattr(fn, x)]
+        if is_library(fn.__globals__.get("__name__")):
+            self._note_library(fn.__module__)
+            if "__wrapped__" in own:
+                is_apart = self._reach == "call" and own.get("runs_apart")
+                parts = [] if is_apart else [(None, own["__wrapped__"], None, None)]
+            else:
+                slot.in_library, parts = True, cells
+                self._mentioned |= _code.names_in(fn.__code__).attributes
+        elif self._reach == "data":
+            parts = cells + defaults
+        else:
+            slot.in_library, names = False, _code.names_in(fn.__code__)
+            # Only the first function is sure to run.
+            is_first = not self._has_code
+            _code.include(self.names, names if is_first else names._replace(unseeded=set()))
+            self._has_code = True
+            parts = self._variables_of(fn, names, cells) + defaults
+            self._reads.append(member(fn, "__code__")[2])  # type: ignore[arg-type]
+            self._add_named(slot, [entry(own, name) for name in own])
+        for part in parts:
+            self._add(slot, part)
+
+    def _variables_of(self, fn: Any, names: _code.Names, cells: list[Part]) -> list[Part]:
+        scope, wanted = fn.__globals__, names.variables | names.tallies
+        if not names.variables.isdisjoint(("globals", "eval")):
+            wanted |= {x for x in scope if not (x.startswith("_") or callable(scope[x]))}
+        unshadowed = wanted - set(fn.__code__.co_freevars) - set(fn.__code__.co_cellvars)
+        is_builtin = fn.__builtins__.__contains__
+        parts = [part for part in cells if part[0] in wanted]
+        parts += [entry(scope, x) for x in sorted(unshadowed) if x in scope or not is_builtin(x)]
+        parts = [
+            part
+            for part in parts
+            if part[0] in names.variables
+            or part[0] not in names.tallies
+            or not (part[1] is ABSENT or isinstance(part[1], _TALLIES))
+        ]
+        for name, dots in sorted(names.imports):
+            full = importlib.util.resolve_name("." * dots + name, scope.get("__package__") or "_")
+            for module in {full, package_of(full)} & sys.modules.keys():
+                parts.append((module, sys.modules[module], None, None))
+        return parts
+
+    def _note_library(self, module: Any) -> None:
+        if package_of(module) in _REFLECTIVE_PACKAGES:
+            self.names.attributes.add(ANY)
+
+    def _open_scope(self, slot: Slot) -> None:
+        """Open a Python module or a class. The methods of a library's class only lend names."""
+        scope = slot.value
+        if isinstance(scope, types.ModuleType):
+            self._note_library(vars(scope).get("__name__"))
+            if not is_library(vars(scope).get("__name__")):
+                self._views.append(vars(scope))
+                self._add_named(slot, [entry(vars(scope), name) for name in list(vars(scope))])
+            return
+        theirs = [base for base in scope.__mro__ if is_library(base.__module__)]
+        is_class_of = _is_class_of(slot)
+        for base in scope.__mro__:
+            own = vars(base)
+            if base in theirs:
+                if package_of(base.__module__) not in sys.stdlib_module_names and is_class_of:
+                    for name in [name for name in own if _is_method(own[name])]:
+                        self._add_method(slot, (name, own[name], None, None), False)
+                continue
+            slot.in_library = False
+            self._views.append(own)
+            for name in list(own):
+                part = (*entry(own, name)[:3], functools.partial(setattr, base, name))
+                if _is_method(part[1]):
+                    is_hook = name not in _UNCALLED and any(name in vars(x) for x in theirs)
+                    self._add_method(slot, part, is_hook or (name in _MAKERS and not is_class_of))
+                elif not isinstance(part[1], types.MemberDescriptorType):
+                    self._add_named(slot, [part])
+
+    def _add_method(self, slot: Slot, part: Part, is_called: bool) -> None:
+        if is_called or (part[0].startswith("__") and part[0] not in _UNCALLED):
+            self._add(slot, part)
+        else:
+            self._add_named(slot, [part])
+
+    def _open_object(self, slot: Slot) -> None:
+        value, cls = slot.value, type(slot.value)
+        own, is_module = _slots.dict_of(value), kind_of(cls) in (MODULE, OBJECT)
+        theirs = [base for base in cls.__mro__ if is_library(base.__module__)]
+        is_theirs = cls in theirs and not is_module
+        if is_theirs and own and "__wrapped__" in own:
+            return self._add(slot, (None, own["__wrapped__"], None, None))
+        if is_theirs and package_of(cls.__module__) in sys.stdlib_module_names - _DATA_PACKAGES:
+            return None
+        is_framework = not is_module and not self._frameworks.isdisjoint(packages_of(cls))
+        if is_framework and self._reach == "own code":
+            return None
+        coded = [base for base in theirs if base.__module__ not in ("builtins", "typing")]
+        dispatches = any(name in vars(base) for base in coded for name in _DISPATCHERS)
+        if slot.in_library and is_framework and not (dispatches or _is_cell(value)):
+            return None
+        slot.in_library = (slot.in_library or dispatches) and not is_module
+        is_whole = dispatches or slot.in_library or self._reach == "data"
+        parts = _slots.attributes_of(value)
+        if own is None and not parts:
+            return None
+        slot.role = "holder"
+        if self._reach != "data":
+            self._reads.append(functools.partial(type, value))
+            if not (is_theirs and is_whole):
+                self._add(slot, ("__class__", cls, None, None))
+        if own is not None:
+            self._reads.append(functools.partial(cls.__getattribute__, value, "__dict__"))
+            self._views.append(own)
+        # One that is hashed by its value may be a key, in a dict or a cache.
+        if is_whole or cls in self._whole or cls.__hash__ not in (None, object.__hash__):
+            self._views += [] if own is None else [own.values()]
+            for part in parts:
+                self._add(slot, part, own is not None and part[0] in own)
+        else:
+            self._add_named(slot, parts)
+            if cls is types.SimpleNamespace:
+                self._waiting["__eq__"] += [(slot, part) for part in parts]
+        return None
+
+
+def _is_class_of(slot: Slot) -> bool:
+    """Tell whether a class was reached through an instance, and so isn't there to be called."""
+    return (slot.step[-1:] if slot.parent is None else (slot.step,)) == ("__class__",)
+
+
+def _is_method(value: Any) -> bool:
+    return isinstance(value, (types.FunctionType, property, functools.cached_property))
+
+
+def _is_cell(value: Any) -> bool:
+    return any(hosting_of(x).models.cell_of(value) for _, x in active_backends())

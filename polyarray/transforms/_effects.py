@@ -1,0 +1,135 @@
+"""Calls a function, and refuses the effects that a trace would have once and then lose."""
+
+import contextlib
+import functools
+import operator
+import pickle
+import random
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from polyarray._errors import BackendError, format_path
+from polyarray._tree import FILLED, Table, engine, is_library
+from polyarray.backend import Backend, impure, numeric_owner
+from polyarray.module import Module
+from polyarray.state import in_transform
+
+
+def call_pure(fn: Callable[..., Any], arguments: dict[str, Any], backend: Backend) -> Any:
+    """Call `fn` with `arguments["args"]` and `arguments["kwargs"]`, which are its own copies."""
+    modules: list[Module] = []
+
+    def note(part: Any) -> None:
+        if _is_module(part):
+            modules.append(part)
+
+    engine().flatten(arguments, note)
+    before = [_state(module) for module in modules]
+    token = in_transform.set(backend)
+    try:
+        result = fn(*arguments["args"], **arguments["kwargs"])
+    except Exception as error:
+        if backend.loops.needed_a_value(error):
+            raise BackendError(
+                "Python needs the value of something that is traced, as an `if` or a `while` "
+                "does; choose with pa.cond or xp.where, and loop with pa.scan or pa.while_loop"
+            ) from error
+        raise
+    finally:
+        in_transform.reset(token)
+    for module, old in zip(modules, before):
+        new = _state(module)
+        for name in sorted({*old, *new}):
+            if name not in old or name not in new or not _same(old[name], new[name]):
+                raise impure(f"changed {type(module).__name__}.{name}")
+    return result
+
+
+def _state(module: Module) -> dict[str, tuple[Any, list[Any], Any]]:
+    """Give each attribute with the contents of its containers, down to sub-modules."""
+    return {
+        name: (value, *engine().flatten(value, _is_module))
+        for name, value in vars(module).items()
+        if name != FILLED
+    }
+
+
+_is_module = functools.partial(type.__instancecheck__, Module)  # An ABC's own check is slow.
+
+
+def _same(old: tuple[Any, list[Any], Any], new: tuple[Any, list[Any], Any]) -> bool:
+    return old[0] is new[0] and old[2] == new[2] and all(map(operator.is_, old[1], new[1]))
+
+
+def is_alone() -> bool:
+    """Tell whether no other thread is running a user's code, and so may share its state."""
+    own = threading.get_ident()
+    return all(
+        is_library(frame.f_globals.get("__name__"))
+        for thread, top in sys._current_frames().items()
+        if thread != own
+        for frame, _ in traceback.walk_stack(top)
+    )
+
+
+class Drew(BackendError):
+    """The error for noise that would be drawn once, for every call."""
+
+    def __init__(self, source: str) -> None:
+        super().__init__(
+            f"the function draws from {source}, but it is traced once, so the noise would never "
+            "change; pass in a key and draw with polyarray.random, or pass the noise in"
+        )
+
+
+@contextlib.contextmanager
+def without_draws(table: Table, excused: Callable[[], bool] = bool) -> Iterator[None]:
+    """Refuse a block that draws from a generator in the table, or from a process-wide one."""
+    for kind in table.names.unseeded:
+        raise Drew(f"a new {kind}()")
+    streams = [(format_path(x.path), x.value) for x in table.streams]
+    streams += [("np.random", np.random), ("random", random)]
+    ways = [_ways_to_state(stream) for _, stream in streams]
+    before = [get() for get, _ in ways]
+    yield
+    for (name, stream), (get, put), old in zip(streams, ways, before):
+        if pickle.dumps(get()) == pickle.dumps(old):
+            continue
+        # Another thread, or a bridged function, may be the one that drew.
+        is_named = stream is np.random and not table.names.chains.isdisjoint(_NUMPYS_STREAM)
+        if is_named or table.has(id(stream)) or (not excused() and is_alone()):
+            put(old)
+            raise Drew(name)
+
+
+_NUMPYS_STREAM = {("np", "random"), ("numpy", "random")}
+
+
+def _ways_to_state(stream: Any) -> tuple[Callable[[], Any], Callable[[Any], object]]:
+    if isinstance(stream, random.SystemRandom):  # It has none, and is there to be drawn from.
+        return stream.random, bool
+    if hasattr(stream, "getstate"):
+        return stream.getstate, stream.setstate
+    if hasattr(stream, "get_state"):
+        return functools.partial(stream.get_state, legacy=False), stream.set_state
+    bits = getattr(stream, "bit_generator", stream)
+    return lambda: bits.state, functools.partial(setattr, bits, "state")
+
+
+def refuse_leaks(table: Table) -> None:
+    """Take back any traced array that the function has left in a place that it reads."""
+    leaks = []
+    for slot in table.slots:
+        with contextlib.suppress(IndexError):  # A list may have shrunk.
+            if slot.write is not None and (now := slot.now()) is not slot.value:
+                backend = numeric_owner(now)
+                leaks += [slot] if backend is not None and backend.is_traced(now) else []
+    for slot in leaks:
+        slot.put(slot.value)
+    if leaks:
+        raise impure(f"assigned to {format_path(leaks[0].path)}")
