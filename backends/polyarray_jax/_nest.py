@@ -27,8 +27,6 @@ class _Repeating(NamedTuple):
 
 
 class JaxNest(Nest):
-    mapper = "jax._src.tree_util.tree_map"
-
     def is_node_type(self, cls: type) -> bool:
         return bool(_is_node(cls))
 

@@ -4,11 +4,12 @@ import copy
 import functools
 import math
 from collections.abc import Sequence
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
 
-from polyarray import Backend, ConversionError
+from polyarray import Backend, ConversionError, Variable
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _devices, _foreign, _modes, _transforms
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
@@ -17,6 +18,7 @@ from polyarray_torch._history import History
 from polyarray_torch._hosting import TorchHosting
 from polyarray_torch._kernels import TorchKernels
 from polyarray_torch._loops import TorchLoops
+from polyarray_torch._memory import storage
 from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
 from polyarray_torch._rows import TorchRows, assign
@@ -28,6 +30,10 @@ def _native_dtype(dtype: DType) -> Any:
 
 # torch.compile can't look a NumPy dtype up in a dict. Its public mark for this is slow to import.
 vars(_native_dtype)["_dynamo_marked_constant"] = True
+
+# torch would share a parameter's memory with the process that it is sent to. A copy that nothing
+# else holds goes by value.
+ForkingPickler.register(Variable, lambda variable: copy.deepcopy(variable).__reduce__())
 
 
 class TorchBackend(Backend):
@@ -44,7 +50,8 @@ class TorchBackend(Backend):
     jit_takes_host = True
     variable_types = (torch.nn.Parameter,)
 
-    _options, _history = Options(), None
+    _options = Options()
+    _history: History | None = None
 
     @property
     def history(self) -> History:
@@ -56,6 +63,7 @@ class TorchBackend(Backend):
     is_traced = staticmethod(_modes.is_traced)
     modes = staticmethod(_modes.ambient)
     vjp = _autodiff.vjp
+    memory = staticmethod(storage)
     assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
 

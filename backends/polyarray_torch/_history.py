@@ -97,7 +97,7 @@ class _Cut(torch.autograd.Function):  # type: ignore[misc]
             torch.autograd.Variable._execution_engine.queue_callback(check)
         else:
             check()
-        return (None,) * (ctx.count + 1)
+        return (None,) * int(ctx.count + 1)
 
 
 def _ends(sources: list[Array]) -> list[Array]:

@@ -25,21 +25,21 @@ def call_pure(fn: FlatFunction, arrays: list[Array]) -> list[Array]:
 
 def shared(inputs: Iterable[Array], outputs: Sequence[Array]) -> list[int]:
     """List the outputs that share memory with an input or each other, or repeat an element."""
-    taken, found = set(map(_storage, inputs)), []
+    taken, found = set(map(storage, inputs)), []
     if set(map(type, outputs)).issubset(PLAIN) and set(map(_layout, outputs)) <= {torch.strided}:
         storages = set(map(torch._C._storage_address, outputs)) - taken
         if len(storages) == len(outputs) and all(map(torch.Tensor.is_contiguous, outputs)):
             return []
     for index, output in enumerate(outputs):
-        storage = _storage(output)
-        if storage in taken or (type(output) in PLAIN and _repeats(output)):
+        own = storage(output)
+        if own in taken or (type(output) in PLAIN and _repeats(output)):
             found.append(index)
-        taken.add(storage)
+        taken.add(own)
     return found
 
 
-def _storage(array: Array) -> int:
-    has_storage = type(array) in PLAIN and array.layout is torch.strided
+def storage(array: Array) -> int:
+    has_storage = type(array) in PLAIN and torch._C._has_storage(array)
     return int(torch._C._storage_address(array)) if has_storage else id(array)
 
 

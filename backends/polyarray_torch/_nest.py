@@ -19,8 +19,6 @@ class _Batched(NamedTuple):
 
 
 class TorchNest(Nest):
-    mapper = "torch.utils._pytree."
-
     def is_node_type(self, cls: type) -> bool:
         return cls in _pytree.SUPPORTED_NODES
 

@@ -26,6 +26,7 @@ from polyarray._tree._folds import (
     ties as ties,
     unordered as unordered,
     variable_places as variable_places,
+    without_free_variables as without_free_variables,
 )
 from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (
@@ -48,6 +49,7 @@ from polyarray._tree._nodes import (
     MAX_DEPTH as MAX_DEPTH,
     Node as Node,
     children_of as children_of,
+    parts_in as parts_in,
     with_child as with_child,
 )
 from polyarray._tree._parts import (

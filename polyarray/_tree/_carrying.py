@@ -23,7 +23,6 @@ from polyarray._tree._kinds import (
 from polyarray._tree._nodes import Node, Raw
 from polyarray._tree._parts import container_of
 from polyarray._tree._slots import role_of
-from polyarray._tree._static import Static
 
 _Spot = int | tuple[int, ...]
 """The index of a leaf, or the way down to a node."""
@@ -65,6 +64,14 @@ class Objects:
     def all_in(self, node: Node, leaves: list[Any]) -> list[Any]:
         return [x if spot is None else _get(node, leaves, spot) for _, spot, x in self._found]
 
+    def replaced(
+        self, node: Node, leaves: list[Any], new: dict[int, Any]
+    ) -> tuple[Node, list[Any]]:
+        """Give a node and leaves with other objects in place of those with these `id`s."""
+        spots = [(spot, x) for (_, spot, _), x in zip(self._found, self.all_in(node, leaves))]
+        changes = [(spot, new[id(x)]) for spot, x in spots if spot is not None and id(x) in new]
+        return _with_values(node, leaves, changes)
+
     def varying_in(self, node: Node, leaves: list[Any]) -> list[Any]:
         return [_get(node, leaves, spot) for spot in self.varying]
 
@@ -94,14 +101,19 @@ class Carrier:
 
     def carry(self, node: Node, leaves: list[Any]) -> tuple[Node, list[Any]]:
         """Give the result's node and leaves for a call with these arguments."""
-        result, own = self._node, list(self._leaves)
         values = [(spot, _get(node, leaves, source)) for spot, source in self._moves]
-        for spot, value in values + [(spot, copy.copy(value)) for spot, value in self._copies]:
-            if isinstance(spot, int):
-                own[spot] = value
-            else:
-                result = _put(result, spot, value)
-        return result, own
+        values += [(spot, copy.copy(value)) for spot, value in self._copies]
+        return _with_values(self._node, self._leaves, values)
+
+
+def _with_values(node: Raw, leaves: list[Any], values: list[tuple[_Spot, Any]]) -> tuple[Node, Any]:
+    leaves = list(leaves)
+    for spot, value in values:
+        if isinstance(spot, int):
+            leaves[spot] = value
+        else:
+            node = _put(node, spot, value)
+    return node, leaves
 
 
 def _is_loose(value: Any) -> bool:
@@ -142,7 +154,10 @@ def _get(node: Raw, leaves: list[Any], spot: _Spot) -> Any:
 def _put(node: Raw, way: tuple[int, ...], value: Any) -> Raw:
     kind, cls, keys, aux, children = node
     if not way:
-        return kind, cls, keys, Static(value) if kind == STATIC else value, children
+        is_static = kind == STATIC
+        return (
+            _nodes.static_node(value, None, None, {}) if is_static else (*node[:3], value, children)
+        )
     changed = list(children)
     changed[way[0]] = _put(children[way[0]], way[1:], value)
     return kind, cls, keys, aux, tuple(changed)

@@ -44,8 +44,8 @@ def no_names() -> Names:
 
 
 def include(names: Names, more: Names) -> None:
-    for own, other in zip(names, more):
-        own |= other
+    for field in Names._fields:
+        getattr(names, field).update(getattr(more, field))
 
 
 @functools.lru_cache(4096)

@@ -1,6 +1,6 @@
 """Reads whole structures: their paths, their text and their order-free form."""
 
-import sys
+import itertools
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -10,7 +10,9 @@ from polyarray._tree._kinds import (
     DICT,
     LIST,
     METHOD,
+    MODULE,
     NAMEDTUPLE,
+    OBJECT,
     SEQUENCE,
     STATIC,
     TIE,
@@ -18,7 +20,7 @@ from polyarray._tree._kinds import (
     VARIABLE,
 )
 from polyarray._tree._nodes import Node, Raw
-from polyarray.backend import Keyed, active_backends, traced_as
+from polyarray.backend import Keyed, traced_as
 
 
 def places(node: Raw, path: Path = ()) -> Iterator[tuple[Path, Node]]:
@@ -43,6 +45,31 @@ def variable_places(node: Node) -> set[int]:
     """Give the index of each leaf that a Variable holds."""
     found = [place for _, place in places(node) if _is_leaf(place)]
     return {index for index, place in enumerate(found) if place is not None}
+
+
+def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Node]:
+    """Give the leaves and node of a tree in which each Variable outside a Module is its array."""
+    given, kept = itertools.count(), []
+    firsts: dict[int, int] = {}
+    settings: dict[int, Raw] = {}
+
+    def visit(part: Raw, is_free: bool) -> Raw:
+        if part is not None and part[0] in (STATIC, METHOD):
+            return part
+        if part is not None and part[0] < VARIABLE:
+            is_free &= part[0] not in (MODULE, OBJECT)
+            return (*part[:4], tuple([visit(child, is_free) for child in part[4]]))
+        index = next(given) if _is_leaf(part) else part[3]
+        if part is not None and not is_free and index in firsts:
+            return (*part[:3], firsts[index], ())
+        kept.append(leaves[index])
+        own = settings.setdefault(index, part)
+        if not is_free:
+            firsts[index] = len(kept) - 1
+        return None if is_free else own
+
+    root = visit(node, True)
+    return kept, root
 
 
 def ties(node: Node) -> dict[Path, Path]:
@@ -95,36 +122,15 @@ def _expressions(node: Raw, way: str) -> Iterator[str]:
 
 
 class _Shared(tuple[Any, ...], Keyed):
-    """A node as a framework holds it, which compares it both to map and to reuse a trace.
-
-    A map may ignore key order. A trace may not, since the function may depend on that order.
-    """
+    """A node as a framework holds it. Key order counts, since a function may depend on it."""
 
     __slots__ = ()
-    __hash__ = tuple.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        if tuple.__eq__(self, other) is True:
-            return True
-        return isinstance(other, _Shared) and _is_mapping() and unordered(self) == unordered(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
 
     def __repr__(self) -> str:
         return render(self)
 
     def ways(self) -> list[str]:
         return list(_expressions(self, ""))
-
-
-def _is_mapping() -> bool:
-    frame: Any = sys._getframe()
-    while frame.f_back is not None and frame.f_globals is globals():
-        frame = frame.f_back
-    asking = f"{frame.f_globals.get('__name__')}.{frame.f_code.co_qualname}"
-    mappers = [x.nest.mapper for _, x in active_backends() if x.nest is not None and x.nest.mapper]
-    return asking.startswith(tuple(mappers))
 
 
 @traced_as(lambda node: node)

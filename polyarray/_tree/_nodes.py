@@ -213,7 +213,7 @@ def _captures(value: Any, module: Any, memo: dict[int, Any]) -> bool:
     table = Table(value, reach="own code")
     held = [slot.value for slot in table.slots if kind_of(type(slot.value)) >= MODULE]
     if held and id(module) not in memo:
-        memo[id(module)] = _parts(module)
+        memo[id(module)] = parts_in(module)
     if not (held or table.can_grow) and type(value).__weakrefoffset__:
         remember(stateless, value, None)
     elif isinstance(value, np.ufunc):
@@ -221,7 +221,8 @@ def _captures(value: Any, module: Any, memo: dict[int, Any]) -> bool:
     return any(id(part) in memo[id(module)] for part in held)
 
 
-def _parts(tree: Any) -> dict[int, Any]:
+def parts_in(tree: Any) -> dict[int, Any]:
+    """Give every container, leaf and static value of a tree by its `id`. It may hold a cycle."""
     found, queue = {id(tree): tree}, [tree]
     for part in queue:
         for child in children_of(part).values():

@@ -179,8 +179,9 @@ def attributes_of(value: Any) -> list[Part]:
 
 
 def dict_of(value: Any) -> Any:
+    cls: Any = type(value)
     try:
-        own = type(value).__getattribute__(value, "__dict__")
+        own = cls.__getattribute__(value, "__dict__")
     except Exception:  # A proxy may raise anything.
         return None
     return own if isinstance(own, dict) else None

@@ -50,6 +50,7 @@ class Table:
     Args:
         roots: The values. With `paths`, each has a path that begins those of its slots.
         whole: The classes whose instances count with all their attributes.
+        ends: The `id` of each object to leave unopened.
     """
 
     def __init__(
@@ -58,16 +59,16 @@ class Table:
         reach: Reach = "data",
         paths: Iterable[Path] = (),
         whole: Collection[type] = (),
+        ends: Collection[int] = (),
     ) -> None:
         self.slots: list[Slot] = []
         self.names = _code.no_names()
         """All that the user's code on the way mentions."""
-        self._reach, self._whole = reach, whole
+        self._reach, self._whole, self._ends = reach, whole, ends
         self._frameworks = {"polyarray", "numpy", "keras", *[x for x, _ in active_backends()]}
         self._seen: dict[int, Slot] = {}
         self._waiting: dict[str, list[tuple[Slot, Part]]] = collections.defaultdict(list)
         self._mentioned: set[str] = set()
-        self._has_code = False
         self._reads: list[_slots.Read] = []
         self._views: list[Iterable[Any]] = []
         for root, path in zip(roots, itertools.chain(paths, itertools.repeat(()))):
@@ -166,7 +167,7 @@ class Table:
         value, cls = slot.value, type(slot.value)
         if slot.role in ("array", "number") or value is None or value is ABSENT:
             return
-        if issubclass(cls, (str, bytes, enum.Enum)):
+        if issubclass(cls, (str, bytes, enum.Enum)) or id(value) in self._ends:
             return
         is_sized = issubclass(cls, (*_CONTAINERS, frozenset, tuple))
         if is_sized and self._reach == "call" and len(value) > BULK and cls is not tuple:
@@ -199,7 +200,10 @@ class Table:
         slot.role = "holder"
         has_view = isinstance(value, (*_CONTAINERS, types.MappingProxyType))
         if isinstance(value, (dict, types.MappingProxyType)):
-            self._views += [value, (dict if isinstance(value, dict) else type(value)).values(value)]
+            self._views += [
+                value,
+                dict.values(value) if isinstance(value, dict) else value.values(),
+            ]
         elif has_view:
             self._views += [value, (ABSENT,)]  # The mark tells where it ends.
         for part in parts:
@@ -208,6 +212,7 @@ class Table:
 
     def _open_function(self, slot: Slot) -> None:
         fn, own = slot.value, vars(slot.value)
+        parts: list[Part]
         cells = list(map(_slots.cell, fn.__code__.co_freevars, fn.__closure__ or ()))
         defaults = [member(fn, x) for x in ("__defaults__", "__kwdefaults__") if getattr(fn, x)]
         if is_library(fn.__globals__.get("__name__")):
@@ -222,10 +227,9 @@ class Table:
             parts = cells + defaults
         else:
             slot.in_library, names = False, _code.names_in(fn.__code__)
-            # Only the first function is sure to run.
-            is_first = not self._has_code
-            _code.include(self.names, names if is_first else names._replace(unseeded=set()))
-            self._has_code = True
+            if names.unseeded and not _MAKERS.isdisjoint(slot.path):  # It may well never run.
+                names = names._replace(unseeded=set())
+            _code.include(self.names, names)
             parts = self._variables_of(fn, names, cells) + defaults
             self._reads.append(member(fn, "__code__")[2])  # type: ignore[arg-type]
             self._add_named(slot, [entry(own, name) for name in own])
@@ -292,7 +296,8 @@ class Table:
             self._add_named(slot, [part])
 
     def _open_object(self, slot: Slot) -> None:
-        value, cls = slot.value, type(slot.value)
+        value = slot.value
+        cls: Any = type(value)
         own, is_module = _slots.dict_of(value), kind_of(cls) in (MODULE, OBJECT)
         theirs = [base for base in cls.__mro__ if is_library(base.__module__)]
         is_theirs = cls in theirs and not is_module
@@ -307,7 +312,8 @@ class Table:
         dispatches = any(name in vars(base) for base in coded for name in _DISPATCHERS)
         if slot.in_library and is_framework and not (dispatches or _is_cell(value)):
             return None
-        slot.in_library = (slot.in_library or dispatches) and not is_module
+        is_coded = dispatches and any(package_of(x.__module__) not in _DATA_PACKAGES for x in coded)
+        slot.in_library = (slot.in_library or is_coded) and not is_module
         is_whole = dispatches or slot.in_library or self._reach == "data"
         parts = _slots.attributes_of(value)
         if own is None and not parts:

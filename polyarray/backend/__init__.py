@@ -86,6 +86,7 @@ from polyarray.backend._registry import (
     remember as remember,
     share_class as share_class,
     type_caches as type_caches,
+    variable_classes as variable_classes,
 )
 from polyarray.backend._reversal import FinishedScan
 from polyarray.backend._rows import Rows

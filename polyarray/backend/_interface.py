@@ -83,12 +83,6 @@ class Nest(ABC):
     proxy_types: tuple[type, ...] = ()
     """Types in which the framework wraps plain containers. They count as what they wrap."""
 
-    mapper: str = ""
-    """How the full names start of the functions that map over several containers at once.
-
-    When one of those compares two Modules, the order of their dicts' keys is ignored.
-    """
-
     def unwrap(self, proxy: Any) -> Any:
         """Give the plain container behind an instance of one of `proxy_types`."""
         raise NotImplementedError
@@ -251,6 +245,10 @@ class Backend(ABC):
     def assign(self, variables: list[Array], values: list[Array]) -> None:
         """Write each value into its variable. Shapes, dtypes and devices already agree."""
         raise self._lacks("variables that can be written in place")
+
+    def memory(self, array: Array) -> Hashable:
+        """Give a value that is equal for a variable and each array that changes along with it."""
+        return id(array)
 
     # Devices
 

@@ -35,6 +35,9 @@ _owners: dict[int, Backend | None] = {}
 type_caches: list[dict[Any, Any]] = [_owners]
 """Every cache of what a type is. They are emptied when a registration may change the answer."""
 
+variable_classes: set[type] = set()
+"""The subclasses of the backends' `variable_types` that have been met."""
+
 _Fact = TypeVar("_Fact")
 
 
@@ -204,7 +207,10 @@ def owner(cls: type) -> Backend | None:
     try:
         return _owners[id(cls)]
     except KeyError:
-        return remember(_owners, cls, _traced_owner(cls))
+        backend = _traced_owner(cls)
+        if backend is not None and issubclass(cls, backend.variable_types):
+            variable_classes.add(cls)
+        return remember(_owners, cls, backend)
 
 
 def placeholder_owner(cls: type) -> Backend | None:

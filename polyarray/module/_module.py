@@ -30,7 +30,9 @@ from polyarray.state import (
     Variable,
     assign_vector,
     cut_vector,
+    deep_copy,
     read_vector,
+    relinks,
 )
 
 
@@ -110,7 +112,12 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         return describe(self, Module.__repr__)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if not k.endswith("_") or k == FILLED}
+        state = {k: v for k, v in vars(self).items() if not k.endswith("_") or k == FILLED}
+        return {**state, "_ties_": ties} if (ties := relinks(self)) else state
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        copied: Self = deep_copy(self, memo)
+        return copied
 
     @property
     def attrs(self) -> dict[str, Any]:

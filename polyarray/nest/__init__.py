@@ -7,11 +7,12 @@ from polyarray.nest._indexing import nest_unstack, take, unstack
 from polyarray.nest._indices import (
     PathOf as PathOf,
     beside as beside,
-    check_distinct as check_distinct,
     check_integers as check_integers,
     checked as checked,
     common_size as common_size,
+    has_repeats as has_repeats,
     is_traced as is_traced,
+    last_of as last_of,
 )
 from polyarray.nest._mapping import map, map_with_path
 from polyarray.nest._padding import stack_padded

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyarray._arguments import as_integer
 from polyarray._errors import ConversionError, NestError, format_path, located
-from polyarray._tree import Node, engine, paths
+from polyarray._tree import Node, engine, paths, without_free_variables
 from polyarray.backend import Array, Backend, common_backend, move, numeric_owner, owner
 from polyarray.nest._indices import (
     beside,
@@ -16,6 +16,7 @@ from polyarray.nest._indices import (
     paths_in,
 )
 from polyarray.nest._joiner import is_compiling
+from polyarray.nest._sharing import has_variables, unshared
 
 
 def unstack(tree: Any, axis: int = 0) -> list[Any]:
@@ -26,6 +27,8 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     """
     leaves, node = engine().flatten(tree, None)
     axis = as_integer(axis, "axis")
+    if has_variables([leaves]):
+        leaves = unshared(node, leaves, [leaves])
     size = common_size(paths_in(node), leaves, axis)
     if size is None:
         raise NestError(f"can't unstack a nest in which no array has a known size on axis {axis}")
@@ -52,7 +55,7 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     """Pick items of a batched nest along an axis.
 
     Args:
-        tree: The batched nest.
+        tree: The batched nest. A Variable gives an array, unless it is in a Module.
         indices: An integer, which drops the axis; a slice; a boolean mask; or integers in a list
             or in any framework's array. One that is out of range is an error, unless it is traced.
         axis: The axis to pick along.
@@ -60,7 +63,9 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     >>> nest.take({"x": np.array([10, 20, 30])}, [2, 0])
     {'x': array([30, 10])}
     """
-    leaves, node = engine().flatten(tree, None)
+    leaves, node, variables, _ = engine().flatten_with_state(tree)
+    if variables:
+        leaves, node = without_free_variables(node, leaves)
     axis = as_integer(axis, "axis")
     path_of = paths_in(node)
     size = common_size(path_of, leaves, axis)

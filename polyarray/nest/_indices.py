@@ -125,17 +125,20 @@ def _error(path_of: PathOf, text: str) -> NestError:
     return NestError(f"at {format_path(first)}: {text}" if first else text)
 
 
-@traced_as(lambda indices, fix: None)
-def check_distinct(indices: HostArray, fix: str) -> None:
-    if indices.size > 1:
-        ranked = np.sort(indices, axis=None)
-        repeated = ranked[1:][ranked[1:] == ranked[:-1]]
-        if repeated.size:
-            first, second = np.flatnonzero(indices == repeated[0])[:2]
-            raise NestError(
-                f"items {first} and {second} of the indices both name row {repeated[0]}, so one "
-                f"value would be lost; {fix}"
-            )
+@traced_as(lambda indices: indices.size > 1)
+def has_repeats(indices: HostArray) -> bool:
+    if indices.size < 2:
+        return False
+    ranked = np.sort(indices, axis=None)
+    return bool((ranked[1:] == ranked[:-1]).any())
+
+
+def last_of(indices: Array, size: Any, xp: Any) -> tuple[Array, Array]:
+    """For each of a vector of indices, find the last with the same row, and tell if it is that."""
+    rows = xp.where(indices < 0, indices + size, indices)
+    order = xp.argsort(rows, stable=True)
+    last = xp.take(order, xp.searchsorted(xp.take(rows, order), rows, side="right") - 1)
+    return last, last == xp.cumulative_sum(xp.ones_like(last), dtype=last.dtype) - 1
 
 
 def check_integers(indices: Array) -> Backend:

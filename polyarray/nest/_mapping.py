@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
 from polyarray._tree import IsLeaf, Node, engine, match, paths
+from polyarray.nest._sharing import has_variables, unshared
 
 _Tree = TypeVar("_Tree")
 _Key = TypeVar("_Key")
@@ -44,7 +45,8 @@ def map(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     """
     chosen = engine()
     leaves, node = chosen.flatten(tree, is_leaf)
-    return chosen.apply(fn, node, [leaves, *_rows(node, rest, is_leaf)] if rest else [leaves])
+    rows = [leaves, *_rows(node, rest, is_leaf)] if rest else [leaves]
+    return _apart(fn, node, rows) if has_variables(rows) else chosen.apply(fn, node, rows)
 
 
 def map_with_path(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
@@ -54,4 +56,9 @@ def map_with_path(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any
     {'a': [('a', 0)]}
     """
     leaves, node = engine().flatten(tree, is_leaf)
-    return engine().apply(fn, node, [paths(node), leaves, *_rows(node, rest, is_leaf)])
+    return _apart(fn, node, [paths(node), leaves, *_rows(node, rest, is_leaf)])
+
+
+def _apart(fn: _Fn, node: Node, rows: list[list[Any]]) -> Any:
+    results = [fn(*arguments) for arguments in zip(*rows)]
+    return engine().unflatten(node, unshared(node, results, rows))

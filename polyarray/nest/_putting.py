@@ -1,5 +1,6 @@
 """Gives a batched nest with some of its items changed."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from polyarray.backend import (
     dtype_of,
     host_backend,
     host_values,
+    is_inexact,
     move,
     numeric_owner,
     owner,
@@ -23,12 +25,15 @@ from polyarray.backend import (
 from polyarray.nest._indexing import each
 from polyarray.nest._indices import (
     beside,
-    check_distinct,
     checked_if_known,
     common_size,
+    has_repeats,
+    last_of,
     paths_in,
 )
 from polyarray.nest._places import leaves_like
+
+_Way = Callable[[Backend, Array, Array, Array], Array]
 
 
 def put(tree: Any, indices: Any, values: Any, axis: int = 0, *, add: bool = False) -> Any:
@@ -36,7 +41,7 @@ def put(tree: Any, indices: Any, values: Any, axis: int = 0, *, add: bool = Fals
 
     Args:
         tree: The batched nest.
-        indices: As for `take`. Two that name one item are an error, unless they are traced.
+        indices: As for `take`. Of two that name one item, the last wins.
         values: A nest like the one that `take` gives. Its arrays are cast to the tree's dtypes.
         axis: The axis to put along.
         add: Add the values to what is there. Those for a repeated index are summed.
@@ -58,17 +63,16 @@ def put(tree: Any, indices: Any, values: Any, axis: int = 0, *, add: bool = Fals
         raise NestError(f"a slice needs axis {axis} to have a known size; pass the indices instead")
     if (known := checked_if_known(indices, size, paths_in(node))) is not None:
         indices = known
-        if not add:
-            check_distinct(indices, "pass add=True to sum them")
+    way = _add if add else _set if known is not None and not has_repeats(known) else _set_last
 
     def one(leaf: Any, value: Any) -> Any:
         if leaf is None or value is None:
             check_both_none(leaf, value)
             return None
         if numeric_owner(leaf) is None:
-            return _put_text(leaf, host_values(indices), value, axis, add)
+            return _put_text(leaf, host_values(indices), value, axis, way)
         assert found is not None
-        return _put(leaf if found.is_host else move(leaf, found), indices, value, axis, add, found)
+        return _put(leaf if found.is_host else move(leaf, found), indices, value, axis, way, found)
 
     return engine().unflatten(node, each(node, leaves, one, given))
 
@@ -85,9 +89,33 @@ def shapes_agree(first: tuple[Any, ...], second: tuple[Any, ...]) -> bool:
     )
 
 
-def _put(leaf: Array, indices: Array, value: Any, axis: int, add: bool, backend: Backend) -> Array:
+def _add(backend: Backend, leaf: Array, indices: Array, value: Array) -> Array:
+    return backend.rows.put(backend.xp, leaf, indices, value, True)
+
+
+def _set(backend: Backend, leaf: Array, indices: Array, value: Array) -> Array:
+    return backend.rows.put(backend.xp, leaf, indices, value, False)
+
+
+def _set_last(backend: Backend, leaf: Array, indices: Array, value: Array) -> Array:
+    """Have the last of repeated indices win, in whatever order the framework writes."""
+    xp, rank = backend.xp, len(indices.shape)
+    if not rank or (backend.shape(indices) or ())[-rank:] in ((1,), (0,)):
+        return _set(backend, leaf, indices, value)
+    if rank > 1:
+        indices, value = xp.reshape(indices, (-1,)), xp.reshape(value, (-1, *leaf.shape[1:]))
+    last, is_last = last_of(indices, leaf.shape[0], xp)
+    if backend.is_host or not is_inexact(backend.numpy_dtype(leaf.dtype)):
+        return _set(backend, leaf, indices, backend.rows.take(xp, value, last, 0))
+    # Adding to nothing sends the whole gradient to the winner, and only once.
+    nothing = xp.full_like(value, -0.0)
+    winners = xp.where(is_last[(..., *[None] * (len(leaf.shape) - 1))], value, nothing)
+    return _add(backend, _set(backend, leaf, indices, nothing), indices, winners)
+
+
+def _put(leaf: Array, indices: Array, value: Any, axis: int, way: _Way, backend: Backend) -> Array:
     xp = backend.xp
-    if add and leaf.dtype == xp.bool:
+    if way is _add and leaf.dtype == xp.bool:
         raise ConversionError("bools can't be added up; cast the array to an integer dtype")
     if owner(type(value)) is not backend or value.dtype != leaf.dtype:
         value = cast(value, dtype_of(leaf, backend), backend)
@@ -95,20 +123,21 @@ def _put(leaf: Array, indices: Array, value: Any, axis: int, add: bool, backend:
         value = host_values(value)
     elif backend.device_name(backend.device(leaf)) is not None:
         value = place_with(value, backend, leaf)
-    return _along(leaf, beside(indices, leaf, backend), value, axis, add, backend)
+    return _along(leaf, beside(indices, leaf, backend), value, axis, way, backend)
 
 
-def _put_text(leaf: Array, indices: Array, value: Any, axis: int, add: bool) -> Array:
+def _put_text(leaf: Array, indices: Array, value: Any, axis: int, way: _Way) -> Array:
     """Put into NumPy's strings or objects. A string gets the room that it needs."""
+    add = way is _add
     value = np.asarray(value, object) if leaf.dtype.hasobject else host_values(value)
     if add or value.dtype.kind != leaf.dtype.kind:
         raise ConversionError(f"can't {'add' if add else 'put'} {value.dtype} into {leaf.dtype}")
     wide = leaf.astype(np.promote_types(leaf.dtype, value.dtype), copy=False)
-    return _along(wide, indices, value, axis, False, host_backend())
+    return _along(wide, indices, value, axis, way, host_backend())
 
 
 def _along(
-    leaf: Array, indices: Array, value: Array, axis: int, add: bool, backend: Backend
+    leaf: Array, indices: Array, value: Array, axis: int, way: _Way, backend: Backend
 ) -> Any:
     xp = backend.xp
     shape, outer, found = [backend.shape(array) for array in (leaf, indices, value)]
@@ -119,9 +148,9 @@ def _along(
     if not shapes_agree(wanted, found):
         raise ConversionError(f"expected values of shape {wanted}, as take gives, found {found}")
     if axis == 0:
-        return backend.rows.put(xp, leaf, indices, value, add)
+        return way(backend, leaf, indices, value)
     leaf, value = _rotated(xp, leaf, axis, 1), _rotated(xp, value, axis, len(outer))
-    return _rotated(xp, backend.rows.put(xp, leaf, indices, value, add), 1, axis)
+    return _rotated(xp, way(backend, leaf, indices, value), 1, axis)
 
 
 def _rotated(xp: Any, array: Array, start: int, count: int) -> Array:

@@ -17,6 +17,7 @@ from polyarray.backend import (
     place_with,
 )
 from polyarray.nest._places import Parts, is_array_like, is_variable, top_of
+from polyarray.nest._sharing import unshared
 
 _Tree = TypeVar("_Tree")
 
@@ -45,7 +46,7 @@ def replace(tree: _Tree, changes: Mapping[Any, Any]) -> _Tree:
             leaves[variables[variable]] = _held(value, leaves[variables[variable]])
         except ConversionError as error:
             raise located(error, path) from error.__cause__
-    result = engine().unflatten(node, leaves)
+    result = engine().unflatten(node, unshared(node, leaves, [leaves]))
     renewed = dict(zip(variables, engine().flatten_with_state(result)[2]))
     edited: _Tree = _edited(result, [(path, _renewed(part, renewed)) for path, part in edits], 0)
     return edited

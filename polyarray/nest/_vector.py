@@ -145,16 +145,20 @@ def _restore(piece: Array, found: DType, dtype: DType, backend: Backend) -> Arra
     if category(found) == "complex" and category(dtype) != "complex":
         piece = backend.xp.real(piece)
     dtype = backend.narrow(dtype)
-    if category(dtype) == "int":
+    if category(dtype) in ("int", "bool"):
         _check_range(piece, dtype, backend)
     return backend.xp.astype(piece, backend.native_dtype(dtype))
 
 
 @traced_as(lambda piece, dtype, backend: None)
 def _check_range(piece: Array, dtype: DType, backend: Backend) -> None:
-    """Refuse values that a cast would wrap around. A traced array has none to check."""
-    if not backend.is_traced(piece) and (host := host_values(piece)).size:
+    """Refuse values that a cast would cut or wrap around. A traced array has none to check."""
+    if backend.is_traced(piece) or not (host := host_values(piece)).size:
+        return
+    if category(dtype) == "int":
         check_range(host.min().item(), host.max().item(), dtype)
+    if (lost := host[host.astype(dtype) != host]).size:
+        raise ConversionError(f"{dtype} can't hold {lost[0]!s}; round the vector first")
 
 
 class _PackedUnravel(tuple[Node, DType, bytes]):

@@ -2,6 +2,7 @@
 
 from polyarray.state._assignment import assign as assign, partition as partition
 from polyarray.state._conversion import convert as convert, to_device as to_device
+from polyarray.state._copying import deep_copy as deep_copy, relinks as relinks
 from polyarray.state._freezing import freeze as freeze, unfreeze as unfreeze
 from polyarray.state._inventory import (
     Inventory as Inventory,

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from polyarray._errors import NestError, Path, Problem, format_path, format_problems
-from polyarray._tree import accelerator, engine, paths
-from polyarray.backend import Array, owner
+from polyarray._tree import accelerator, engine, paths, ties
+from polyarray.backend import Array, Cell, host_values, numeric_owner, owner
 from polyarray.nest import PathOf, lists_at_leaves
 from polyarray.state._inventory import Inventory
+from polyarray.state._links import Linker, borrow
 from polyarray.state._rows import for_each, lend, write_rows
 from polyarray.state._variable import (
     Borrowed,
@@ -53,7 +54,7 @@ def assign(target: Any, values: Any, *, at: Any = None) -> None:
     """Write a like-shaped nest or Module into the Variables of `target`, all or nothing.
 
     Args:
-        target: A nest or Module. Without `at`, its other leaves are passed over.
+        target: A nest or Module. Without `at`, a plain array in it is replaced, if given a value.
         values: Matched to it by path, so static values and container types may differ.
         at: The rows of axis 0 to write, as `nest.take` names them, at a cost that doesn't depend
             on how many others there are. Read each `.value` again afterwards.
@@ -67,38 +68,37 @@ def assign(target: Any, values: Any, *, at: Any = None) -> None:
     fast = None if at is None or in_transform.get() else accelerator()
     if fast is not None and fast.write_row(target, values, at, lend):
         return
-    variables, given, path_of = _paired(target, values, at is not None)
-    if not variables:
+    variables, given, path_of, numbers = _paired(target, values, at is not None)
+    if not (variables or numbers):
         return
     refuse_inside_transform()
     if at is not None:
         write_rows(variables, given, at, path_of)
         return
     arrays = [variable._value for variable in variables]
-    backend = owner(type(arrays[0]))
+    backend = owner(type(arrays[0])) if arrays else None
     if backend is None or not backend.rows.assign_at_once(arrays, given):
         write(variables, for_each(Variable._prepare, path_of, variables, given))
+    for cell, number in numbers:
+        cell.write(number)
 
 
-_Pairs = tuple[list[Variable], list[Any], PathOf]
+_Pairs = tuple[list[Variable], list[Any], PathOf, list[tuple[Cell, Any]]]
 
 
 def _paired(target: Any, values: Any, are_rows: bool) -> _Pairs:
-    """Give the distinct Variables of `target`, the value for each, and their paths."""
+    """Give the distinct Variables of `target`, the value for each, their paths, and its numbers."""
     inventory = Inventory(target)
-    node, match, given = inventory.node, engine().match, None
-    is_whole = inventory.is_all_variables()
-    holders = {} if is_whole else inventory.holders()
-    if is_whole or (holders and not inventory.models and not inventory.links()):
+    node, match = inventory.node, engine().match
+    if not inventory.models and (inventory.is_all_variables() or not inventory.links()):
         given = match(node, values, None) or match(node, values, lists_at_leaves(node, values))
-    if is_whole and given:
-        return inventory.variables(), given, lambda index: paths(node)[index]
-    if given is not None and len(given) > len(holders):
-        is_lost = are_rows and any(_is_data(x) for i, x in enumerate(given) if i not in holders)
-        given = None if is_lost else [given[place] for place in holders]
-    if not given:
-        return _paired_by_path(inventory.by_path(), Inventory(values).by_path(), are_rows)
-    return list(holders.values()), given, lambda index: paths(node)[list(holders)[index]]
+        if given and inventory.is_all_variables():
+            return inventory.variables(), given, lambda index: paths(node)[index], []
+        if given:
+            found = dict(zip(paths(node), given))
+            found |= {path: found[first] for path, first in ties(node).items()}
+            return _paired_by_path(inventory, found, are_rows)
+    return _paired_by_path(inventory, Inventory(values).by_path(), are_rows)
 
 
 def _is_data(value: Any, counting_numbers: bool = True) -> bool:
@@ -106,7 +106,8 @@ def _is_data(value: Any, counting_numbers: bool = True) -> bool:
     return is_number or isinstance(value, Variable) or owner(type(value)) is not None
 
 
-def _paired_by_path(slots: dict[Path, Any], given: dict[Path, Any], are_rows: bool) -> _Pairs:
+def _paired_by_path(inventory: Inventory, given: dict[Path, Any], are_rows: bool) -> _Pairs:
+    slots, linker, numbers = inventory.by_path(), Linker(inventory.tree), []
     wanted = {path: slot for path, slot in slots.items() if isinstance(slot, Variable)}
     problems = [Problem(path, "missing") for path in wanted if path not in given]
     # A Module may hold constants beside its Variables, but every part of a step must be stored.
@@ -118,7 +119,16 @@ def _paired_by_path(slots: dict[Path, Any], given: dict[Path, Any], are_rows: bo
     ]
     if problems:
         raise NestError(format_problems("the values", problems))
-    if not wanted and slots:
+    for path, old in () if are_rows else slots.items():
+        new = given.get(path)
+        if path in wanted or new is None or new is old:
+            continue
+        if numeric_owner(old) is not None:
+            wanted[path] = borrow(linker.way_to(path).cell, None, False)
+        elif isinstance(old, float):  # A leaf, as in an Object. A Module's own are static.
+            number = new.value if isinstance(new, Variable) else new
+            numbers.append((linker.way_to(path).cell, float(host_values(number))))
+    if slots and not (wanted or numbers):
         raise NestError("the target has no Variables to write to")
     found: dict[int, tuple[Variable, Any, Path]] = {}
     for path, variable in wanted.items():
@@ -130,4 +140,9 @@ def _paired_by_path(slots: dict[Path, Any], given: dict[Path, Any], are_rows: bo
                 "but was given another value"
             )
     entries, places = list(found.values()), [entry[2] for entry in found.values()]
-    return [entry[0] for entry in entries], [entry[1] for entry in entries], places.__getitem__
+    return (
+        [entry[0] for entry in entries],
+        [entry[1] for entry in entries],
+        places.__getitem__,
+        numbers,
+    )

@@ -1,10 +1,11 @@
 """Moves the arrays of a nest to another backend or device."""
 
-import warnings
+from copy import deepcopy
 from typing import Any, Protocol, TypeVar, overload
 
 from polyarray._arguments import as_switch
 from polyarray._errors import BackendError, ConversionError, format_path, located
+from polyarray._tree import Node, Objects, engine
 from polyarray.backend import (
     Array,
     Backend,
@@ -25,7 +26,8 @@ from polyarray.backend import (
     traced_as,
 )
 from polyarray.state._inventory import Inventory, Model, backend_of
-from polyarray.state._links import cell_of, identity
+from polyarray.state._links import cell_of
+from polyarray.state._variable import is_native
 
 _Tree = TypeVar("_Tree")
 
@@ -70,7 +72,7 @@ def convert(
         backend: The target, if not the default backend.
         device: The target device. By default an array stays on its kind of device.
         copy: `True` never shares memory. `False` shares, or raises `ConversionError`.
-            `None` shares between frameworks only what neither can write.
+            `None` shares no Variable, and between frameworks only what neither can write.
         dtype: A floating dtype to cast the floating leaves to.
 
     >>> pa.convert({"x": torch.ones(2), "id": "a"}, "numpy")
@@ -84,18 +86,18 @@ def convert(
     copy = as_switch(copy, "copy", ConversionError)
     inventory = Inventory(tree)
     for model in inventory.models:
-        _check_stays(model, target, place, copy, dtype)
+        _check_stays(model, target, place, dtype)
     if inventory.objects:
         _settle_objects(inventory, target)
     leaves, holders = inventory.leaves, inventory.holders()
-    renewed: list[tuple[int, Array]] = []
+    renewed: dict[int, Array] = {}
     for index, leaf in enumerate(leaves):
         source = numeric_owner(leaf)
         if source is None:
             continue
         holder = holders.get(index)
-        # A Variable owns its memory, so it isn't left as a read-only view of another framework's.
-        own = holder is not None and copy is None and source is not target
+        # A Variable owns its memory, so it is neither a view nor another Variable's own variable.
+        own = holder is not None and copy is None and (source is not target or is_native(leaf))
         try:
             if not _changes(leaf, source, dtype):
                 moved = move(leaf, target, place, True if own else copy)
@@ -107,28 +109,31 @@ def convert(
             raise located(error, inventory.paths()[index]) from error.__cause__
         if holder is not None and moved is not leaf:
             like = leaf if place is None else None
-            moved = as_native(moved, target, holder.name, holder.trainable, like)
-            if inventory.objects and source is target and isinstance(moved, target.variable_types):
-                renewed.append((index, leaf))
+            moved = as_native(moved, target, *holder._settings, like)
+            renewed[id(leaf)] = moved
         leaves[index] = moved
-    if renewed:
-        _warn_of_optimizers(inventory, renewed, target)
-    return inventory.rebuild(leaves)
+    if not inventory.objects or copy is False:
+        return inventory.rebuild(leaves)
+    return engine().unflatten(*_with_own_models(inventory, renewed, target))
 
 
-def _warn_of_optimizers(
-    inventory: Inventory, renewed: list[tuple[int, Array]], backend: Backend
-) -> None:
-    """An optimizer passes through as it is, and so goes on training the old variables."""
-    states = filter(None, map(hosting_of(backend).models.state_of, inventory.objects))
-    extras = [extra for state in states for extra in state.extras.values()]
-    trained = {identity(x) for extra in extras for x in extra.trains}
-    if left := [index for index, old in renewed if id(old) in trained]:
-        warnings.warn(
-            f"at {format_path(inventory.paths()[left[0]])}: convert made a new variable, but the "
-            "optimizer beside it still trains the old one; make the optimizer after converting",
-            stacklevel=3,
-        )
+@traced_as(lambda inventory, renewed, target: (inventory.node, inventory.leaves))
+def _with_own_models(
+    inventory: Inventory, renewed: dict[int, Array], target: Backend
+) -> tuple[Node, list[Any]]:
+    """Copy the framework's own models and optimizers, around any new variables that they share."""
+    state_of = hosting_of(target).models.state_of
+    held = [x for x in inventory.objects if state_of(x) is not None]
+    try:
+        copies = dict(zip(map(id, held), deepcopy(held, renewed)))
+    except Exception as error:
+        raise ConversionError(
+            f"at {format_path(inventory.path_to(held[0]))}: can't copy the {target.name} models "
+            f"({error}); pass copy=False to share them"
+        ) from error
+    return Objects(inventory.node, inventory.leaves).replaced(
+        inventory.node, inventory.leaves, copies
+    )
 
 
 @traced_as(lambda inventory, target: None)
@@ -166,13 +171,11 @@ def _changes(array: Array, backend: Backend, dtype: DType | None) -> bool:
     return found is not None and found != dtype and category(found) == "float"
 
 
-def _check_stays(model: Model, target: Backend, device: Any, copy: bool | None, dtype: Any) -> None:
+def _check_stays(model: Model, target: Backend, device: Any, dtype: Any) -> None:
     if model.backend is not target:
         change = f"converted to {target.name}"
     elif any(_changes(x.value, target, dtype) for x in model.variables):
         change = f"cast to {dtype} by convert"
-    elif copy:
-        change = "copied by convert"
     elif device is not None and any(
         place_of(x.value, target) != target.device_name(device) for x in model.variables
     ):

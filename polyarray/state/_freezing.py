@@ -9,7 +9,7 @@ from polyarray._tree import FROZEN, ties
 from polyarray.backend import hosting_of, impure, is_inexact, owner
 from polyarray.state._inventory import Inventory
 from polyarray.state._links import Link, Linked, identity
-from polyarray.state._variable import Variable, in_transform
+from polyarray.state._variable import Variable, in_transform, is_native
 
 Where = Callable[[Path], object] | None
 
@@ -31,12 +31,15 @@ def freeze(tree: Any, where: Where = None) -> None:
 
 
 def unfreeze(tree: Any, where: Where = None) -> None:
-    """Make the floating Variables trainable that `where` chooses, as for `freeze`, or all of them.
+    """Undo `freeze` for the Variables that `where` chooses, as for `freeze`, or for all of them.
 
-    >>> scale = pa.variable(1.0, trainable=False)
-    >>> pa.unfreeze(scale)
-    >>> scale.trainable
-    True
+    One that was made with `trainable=False` is a statistic, and thaws only if it is given alone.
+
+    >>> tree = {"w": pa.variable(1.0), "mean": pa.variable(0.0, trainable=False)}
+    >>> pa.freeze(tree)
+    >>> pa.unfreeze(tree)
+    >>> tree["w"].trainable, tree["mean"].trainable
+    (True, False)
     """
     _set_trainable(tree, where, True)
 
@@ -70,7 +73,8 @@ def _set_trainable(tree: Any, where: Where, trainable: bool) -> None:
             hosting_of(model.backend).models.set_trainable(natives, trainable, model.value)
     _mark([link for link in links if _key(link.variable) in chosen], trainable)
     for variable in own.values():
-        if _key(variable) in chosen:
+        is_statistic = variable._settings[1] is False and not (trainable and variable is tree)
+        if _key(variable) in chosen and not is_statistic:
             _set(variable, trainable)
 
 
@@ -80,8 +84,7 @@ def _steps(name: str) -> list[Any]:
 
 def _key(variable: Variable) -> int:
     """Two Variables may hold one immutable array without being tied."""
-    backend = owner(type(variable.value))
-    is_shared = backend is not None and isinstance(variable.value, backend.variable_types)
+    is_shared = is_native(variable.value)
     return identity(variable) if is_shared or type(variable) is not Variable else id(variable)
 
 
@@ -89,9 +92,11 @@ def _set(variable: Variable, trainable: bool) -> None:
     backend, value = owner(type(variable.value)), variable.value
     if backend is not None and not is_inexact(backend.numpy_dtype(value.dtype)):
         return
-    variable._settings = variable.name, trainable
-    if backend is not None and isinstance(value, backend.variable_types):
+    variable._settings = variable.name, trainable or None
+    if backend is not None and is_native(value):
         hosting_of(backend).models.set_trainable([value], trainable)
+    elif backend is not None and backend.variable_types and not trainable:
+        variable._value = backend.derivatives.stop(backend, value)  # A map may have left a history.
 
 
 def _mark(links: list[Link], trainable: bool) -> None:

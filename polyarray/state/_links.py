@@ -1,10 +1,9 @@
 """Variables that stand for a place in a framework's model, and write through to it."""
 
-import warnings
-from collections.abc import Collection
+from collections.abc import Collection, MutableMapping
 from typing import Any, NamedTuple
 
-from polyarray._errors import Path, format_path
+from polyarray._errors import NestError, Path, format_path
 from polyarray._tree import Node, children_of, container_kind, paths, roles, with_child
 from polyarray.backend import (
     Array,
@@ -65,10 +64,11 @@ def cell_of(value: Any) -> Cell | None:
 
 
 class _Place:
-    """An array below an attribute of a Module. Writing rebuilds the containers in between."""
+    """An array below a Module, a dict or a list. Writing rebuilds the containers in between."""
 
     def __init__(self, module: Any, path: Path, array: Array) -> None:
-        self._attributes, self._path = vars(module), path
+        is_whole = isinstance(module, (MutableMapping, list))
+        self._attributes, self._path = module if is_whole else vars(module), path
         self._seen = self._attributes[path[0]], array
 
     def _descend(self) -> list[Any]:
@@ -110,12 +110,19 @@ class Linker:
         self._cells: dict[tuple[int, Path], Cell] = {}
 
     def way_to(self, path: Path) -> Way:
-        parts, depth = [self._tree], 0
+        parts, depth = [self._tree], None
         for index, step in enumerate(path):
             if id(parts[-1]) not in self._opened:
                 self._opened[id(parts[-1])] = children_of(parts[-1])
-            depth = index if container_kind(type(parts[-1])) in ("module", "object") else depth
+            is_module = container_kind(type(parts[-1])) in ("module", "object")
+            if is_module or (depth is None and isinstance(parts[-1], (MutableMapping, list))):
+                depth = index
             parts.append(self._opened[id(parts[-1])][step])
+        if depth is None:
+            raise NestError(
+                f"at {format_path(path)}: this is no Variable, and what holds it can't be changed; "
+                "make it one with pa.variable"
+            )
         module, inner = parts[depth], path[depth:]
         if (cell := cell_of(parts[-2])) is not None:
             return Way(cell, module, inner, path[:-1])
@@ -148,12 +155,5 @@ def find_links(tree: Any, leaves: list[Any], node: Node, held: Collection[int]) 
         way = linker.way_to(all_paths[index])
         variable = borrow(way.cell, None, around[index] == "trainable" and is_inexact(dtype))
         first = firsts.setdefault(id(way.cell.holder), Link(variable, index, way))
-        if first.leaf != index and variable.trainable:
-            warnings.warn(
-                f"{format_path(first.way.path)} and {format_path(way.path)} are one variable in "
-                "two models, which a map or a transform unties, so that each gets a part of the "
-                "gradient; hold both in one model of their own library",
-                stacklevel=1,
-            )
         links.append(Link(first.variable, index, way))
     return links

@@ -35,13 +35,15 @@ from polyarray.backend import (
 from polyarray.nest import (
     PathOf,
     beside,
-    check_distinct,
     check_integers,
     checked,
     common_size,
+    has_repeats,
     is_traced,
+    last_of,
     put,
     shapes_agree,
+    take,
 )
 from polyarray.state._variable import Variable, hold, write
 
@@ -162,9 +164,10 @@ def write_rows(variables: list[Variable], given: list[Any], at: Any, path_of: Pa
             at = beside(at, at, check_integers(at))
         else:
             at = checked(at, plan.size, path_of)
-            check_distinct(at, "name each row once")
         values = for_each(operator.call, path_of, plan.converters, given)
         plan.check_shapes(tuple(at.shape), values, path_of)
+        if len(at.shape) and (at_is_traced or has_repeats(at)):
+            at, values = _last_wins(at, values, plan.size, at_is_traced)
         for backend, places in plan.groups.items():
             columns: list[Any] = [variables, arrays, references, values]
             if len(places) < len(variables):
@@ -178,6 +181,20 @@ def write_rows(variables: list[Variable], given: list[Any], at: Any, path_of: Pa
                 )
             if not is_done:
                 write(own, list(map(Variable._prepare, own, put(held, at, rows))))
+
+
+def _last_wins(at: Array, values: list[Any], size: Any, is_traced: bool) -> tuple[Array, list[Any]]:
+    """Drop all but the last of repeated indices or, if they are traced, give all its values."""
+    xp, rank = _home(at).xp, len(at.shape)
+    at = xp.reshape(at, (-1,))
+    last, is_last = last_of(at, size, xp)
+    rows = [_home(x).xp.reshape(x, (-1, *x.shape[rank:])) for x in values]
+    chosen = last if is_traced else last[is_last]
+    return at if is_traced else at[is_last], [take(x, chosen) for x in rows]
+
+
+def _home(array: Array) -> Backend:
+    return owner(type(array)) or host_backend()
 
 
 def _write_own(

@@ -1,6 +1,7 @@
 """A named, assignable holder of one array."""
 
 import copy
+import sys
 from contextvars import ContextVar
 from typing import Any
 
@@ -150,10 +151,10 @@ class Variable:
         return hold(memo[id(self._value)], *self._settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        # Whatever else holds the framework's variable, such as an optimizer, may be in this pickle.
         backend = owner(type(self._value))
-        if backend is None:
+        if backend is None or (is_native(self._value) and sys.getrefcount(self._value) > 2):
             return hold, (self._value, *self._settings)
-        # Through NumPy, since torch shares a tensor's memory with the process it is sent to.
         place = place_of(self._value, backend)
         is_placed = place != "cpu:0" or backend.is_committed(self._value)
         device = place if isinstance(place, str) and is_placed else None
@@ -194,6 +195,12 @@ class Borrowed(Variable):
 
 
 register_family(Variable, "variable")
+
+
+def is_native(array: Array) -> bool:
+    """Tell whether an array is a framework's variable, which is written in place."""
+    backend = owner(type(array))
+    return backend is not None and isinstance(array, backend.variable_types)
 
 
 def variable(
@@ -284,13 +291,13 @@ def write(variables: list[Variable], arrays: list[Array]) -> None:
     for target, array in zip(variables, arrays):
         if type(target._value) is not last_type:
             backend, last_type = target._backend(), type(target._value)
-        if not backend.variable_types:
-            target._value = array
-        elif target._is_written_in_place(backend):
+        if backend.variable_types and target._is_written_in_place(backend):
             natives, values = in_place.setdefault(backend, ([], []))
             natives.append(target._value)
             values.append(array)
-        else:
+        elif backend.variable_types and type(target) is Variable:
             target._value = as_native(array, backend, *target._settings)
+        else:
+            target._value = array
     for backend, (natives, values) in in_place.items():
         backend.assign(natives, values)

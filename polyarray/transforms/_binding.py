@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyarray._errors import Path
+from polyarray._errors import NestError, Path, format_path
 from polyarray._tree import Node, Static, Table, engine, paths, roles
 from polyarray.backend import (
     Array,
@@ -44,7 +44,7 @@ class Layout:
     def __init__(self, inventory: Inventory, walker: Walker, cache: Cache) -> None:
         leaves, self._node, self._cache = inventory.leaves, inventory.node, cache
         self._found = found = inventory.backend()
-        inventory.links()  # Refuses ties between two models, which a transform would undo.
+        _refuse_lost_ties(inventory)
         self.is_open = found is None or found.is_host
         """Whether the arguments leave the choice of a framework to what the function reaches."""
         self.reach = Reach(walker)
@@ -119,6 +119,17 @@ class Layout:
 
     def path(self, index: int) -> Path:
         return paths(self._node)[self.places[index]]
+
+
+def _refuse_lost_ties(inventory: Inventory) -> None:
+    firsts: dict[int, Path] = {}
+    for variable, _, way in inventory.links():
+        if firsts.setdefault(id(variable), way.path) != way.path and variable.trainable:
+            raise NestError(
+                f"{format_path(firsts[id(variable)])} and {format_path(way.path)} are one variable "
+                "in two models, which a transform would untie; hold both in one model of their "
+                "own library"
+            )
 
 
 def _is_sized(array: Array) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from polyarray._errors import BackendError, ConversionError, located
-from polyarray._tree import Static, has_dict, introduce, outside_loan, paths
+from polyarray._errors import BackendError, ConversionError, Path, format_path, located
+from polyarray._tree import Loan, Slot, Static, engine, has_dict, introduce, outside_loan, paths
 from polyarray.backend import (
     Array,
     Backend,
@@ -24,20 +24,24 @@ from polyarray.backend import (
     host_values,
     is_inexact,
     move,
+    owner,
     place_with,
 )
+from polyarray.state import backend_of
 from polyarray.transforms._binding import Binder, Call
 from polyarray.transforms._flat import FlatCall, Frame, converted
+from polyarray.transforms._reach import Reach, Walker
 from polyarray.transforms._wrapping import standing_for
 
 _COMPARED_VALUES = 1024
+_CLOSED = "closed over"
 
 
 def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     """Let a function that is written for `backend` be called with another framework's arrays.
 
     The results are in the arguments' framework and on their device. First-order gradients flow
-    back to the arguments.
+    back to the arguments, and to the caller's Variables that it closes over.
 
     >>> x = torch.tensor(0.0, requires_grad=True)
     >>> pa.bridge(jnp.sin, "jax")(x).backward()
@@ -45,16 +49,22 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     tensor(1.)
     """
     home, bind = get_backend(backend), Binder(list)  # Only the arguments say who calls.
+    reach = Reach(Walker(fn))
 
     @standing_for(fn)
     def bridged(*args: Any, **kwargs: Any) -> Any:
         arguments = bind(args, kwargs)
-        caller = arguments.backend
-        flat = FlatCall(fn, arguments.frame(), home)
+        caller, function = arguments.backend, fn
+        slots = [] if caller is home or caller.is_host else _parameters(reach, caller)
+        if slots:
+            closed = [x.value.value if x.role == "trainable" else x.value for x in slots]
+            arguments = bind(args, {**kwargs, _CLOSED: closed})
+            function = functools.partial(_lending, fn, slots)
+        flat = FlatCall(function, arguments.frame(), home)
         if caller is home:
             outputs = flat(arguments.arrays)
             return flat.output.fill(outputs)
-        call = _Call(flat, arguments, home)
+        call = _Call(flat, arguments, home, [x.path for x in slots if x.role == "array"])
         with outside_loan():  # The function runs again at each call, outside any trace.
             outputs = caller.custom_vjp(call, arguments.arrays)
         frame = call.promised or flat.output
@@ -66,10 +76,27 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     return bridged
 
 
+def _parameters(reach: Reach, caller: Backend) -> list[Slot]:
+    """List the caller's parameters that the function closes over."""
+    table = reach.table(*reversed(engine().flatten((), None)))
+    if not any(backend_of(sample) is caller for sample in table.samples):
+        return []
+    held = [x for x in table.slots if x.role == "trainable" and x.first is None]
+    bare = [x for x in table.slots if x.role == "array" and owner(type(x.value)) is caller]
+    bare = [x for x in bare if getattr(x.value, "requires_grad", getattr(x.value, "trainable", 0))]
+    return [x for x in held if owner(type(x.value.value)) is caller] + bare
+
+
+def _lending(fn: Callable[..., Any], slots: list[Slot], /, *args: Any, **kwargs: Any) -> Any:
+    with Loan({id(x.value): array for x, array in zip(slots, kwargs.pop(_CLOSED))}).running():
+        return fn(*args, **kwargs)
+
+
 class _Call:
     """The `ForeignCall` that the caller's backend is handed."""
 
-    def __init__(self, flat: FlatCall, arguments: Call, home: Backend) -> None:
+    def __init__(self, flat: FlatCall, arguments: Call, home: Backend, bare: list[Path]) -> None:
+        self._bare = bare
         self._flat, self._frame, self._home = flat, arguments.frame(), home
         self._caller = caller = arguments.backend
         self._inputs = []
@@ -111,6 +138,11 @@ class _Call:
         outputs, pullback = home.vjp(self._flat, self._to_home(arrays), wanted)
 
         def pull(cotangents: list[Array]) -> list[Array]:
+            if self._bare:
+                raise BackendError(
+                    f"the bridged function closes over {format_path(self._bare[0])}, which would "
+                    "get no gradient; pass it as an argument, or hold it in a pa.variable"
+                )
             given = [
                 place_with(cast(cotangent, dtype, home), home, output)
                 if is_inexact(dtype := dtype_of(output, home))

@@ -27,6 +27,6 @@ class Cache(dict[Hashable, Any]):
             oldest = self.pop(next(iter(self))) if len(self) > MOST_KEPT else None
         del oldest  # Outside the lock, since freeing it may run any code.
 
-    def token(self, key: Hashable) -> Token:
+    def token(self, key: Any) -> Token:
         """Give one token for equal keys, for as long as anything holds it."""
         return self._tokens.setdefault(key, Token())

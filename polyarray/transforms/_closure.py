@@ -76,8 +76,9 @@ class Closure:
             arrays[index] = move(arrays[index], self._backend)
         return arrays
 
-    def _token(self, slot: Slot) -> Hashable:
-        value, cls = slot.value, type(slot.value)
+    def _token(self, slot: Slot) -> Any:
+        value = slot.value
+        cls: Any = type(value)
         if value is None:
             return None
         if slot.first is not None:
@@ -162,7 +163,7 @@ class Closure:
         trips: list[Slot] = []
         given = [*zip(self.inputs, arrays), *[(x, _Tripwire(x, trips)) for x in self.bulk]]
         loan = Loan({id(slot.value): x for slot, x in given if slot.role in VARIABLES})
-        written = []
+        written: list[tuple[Slot, Any, Any]] = []
         try:
             written += (slot.put(x) for slot, x in given if slot.role not in VARIABLES)
             with loan.running():
@@ -195,7 +196,7 @@ class _Tripwire:
     def __len__(self) -> int:
         return int(self.shape[0])
 
-    __class__ = property(trip)  # type: ignore[assignment] # What `isinstance` asks.
+    __class__ = property(trip)  # What `isinstance` asks.
     __getattr__ = __getitem__ = __setitem__ = __iter__ = __contains__ = __bool__ = trip
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __array__ = trip
     __neg__ = __abs__ = __invert__ = __reversed__ = __repr__ = trip

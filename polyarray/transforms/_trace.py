@@ -53,7 +53,7 @@ def trace(
         found = traces.find(reach, target, target.modes(), *frame[:2])
         if found[0] is None:
             made, given = traces.add(reach, target, target.modes(), frame, start)
-            return made, *(given or (None, []))
+            return (made, given[0], given[1]) if given else (made, None, [])
         return found
 
     current()

@@ -209,14 +209,9 @@ def test_a_torch_parameter_stays_shared_with_an_optimizer_and_a_model(tmp_path):
     assert pa.load(tmp_path / "m", like=twin).get_param_values().tolist() == [1]
 
 
-def test_a_frameworks_map_ignores_key_order_and_its_compiler_does_not(framework):
+def test_a_frameworks_compiler_sees_key_order(framework):
     one, two = pa.convert([np.float32(1), np.float32(2)], framework)
     first, second = Scale({"a": one, "b": two}), Scale({"b": two, "a": one})
-    tree_map = {
-        "jax": jax.tree.map,
-        "tensorflow": tf.nest.map_structure,
-        "torch": torch.utils._pytree.tree_map,
-    }[framework]
-    assert plain(tree_map(lambda x, y: x + y, first, second).w) == {"a": 2, "b": 4}
+    assert plain(nest.map(lambda x, y: x + y, first, second).w) == {"a": 2, "b": 4}
     compiled = native_jit(framework, lambda module: list(module.w.values())[0] * 1)  # noqa: RUF015
     assert plain([compiled(first), compiled(second)]) == [1, 2]

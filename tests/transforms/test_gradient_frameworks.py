@@ -56,8 +56,8 @@ def test_torchs_own_constructors_keep_it_too(make):
 
 
 @pytest.mark.parametrize("read", [float, torch.Tensor.item, torch.Tensor.tolist])
-def test_reading_a_differentiated_tensor_as_a_number_warns(read):
-    with pytest.warns(UserWarning, match="no gradient flows"):
+def test_reading_a_differentiated_tensor_as_a_number_is_refused(read):
+    with pytest.raises(pa.BackendError, match="no gradient flows"):
         pa.grad(lambda x: x * read(x))(torch.tensor(3.0))
     assert pa.grad(lambda x, c: x * read(c))(torch.tensor(3.0), torch.tensor(2.0)) == 2
 
@@ -177,28 +177,79 @@ def test_with_history_a_function_steers_autograd_as_in_the_plain_call(name, fn):
 
 
 @TRANSFORMS
-@pytest.mark.parametrize("history", [None, False])
-def test_without_history_a_backward_that_misses_a_gradient_warns_once(name, history, recwarn):
-    module = Line()
-    fn = cutting(history)[name](module)
-    for _ in range(3):
-        result = fn(torch.ones(2))
-        (result.sum() + module.b.value.sum()).backward()
-    assert (result.requires_grad, module.w.value.grad) == (False, None)
-    assert sum("history=True" in str(each.message) for each in recwarn) == (history is None)
+def test_with_history_backward_runs_twice_and_has_a_derivative(name):
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    y = cutting(True)[name](lambda x: x**3)(x).sum()
+    for _ in range(2):
+        [first] = torch.autograd.grad(y, x, create_graph=True)
+    assert plain([first, torch.autograd.grad(first.sum(), x)[0]]) == [[3, 12], [6, 12]]
+
+
+CUTS = {
+    **cutting(None),
+    "grad": lambda fn: pa.grad(lambda x: (fn(x) ** 2).sum()),
+    "value": lambda fn: lambda x: pa.value_and_grad(lambda x: fn(x).sum())(x)[0],
+    "vjp": lambda fn: lambda x: pa.vjp(fn, x)[0],
+    "pullback": lambda fn: lambda x: pa.vjp(lambda x: fn(x) ** 2, x)[1](torch.ones(2))[0],
+    "jvp": lambda fn: lambda x: pa.jvp(lambda x: fn(x) ** 2, (x,), (torch.ones(2),))[1],
+    "jacobian": lambda fn: pa.jacobian(lambda x: fn(x) ** 2),
+    "jit of grad": lambda fn: pa.jit(pa.grad(lambda x: fn(x).tanh().sum())),
+}
+
+
+@pytest.mark.parametrize("name", CUTS)
+def test_a_backward_that_would_miss_a_gradient_is_refused(name):
+    x, module = torch.ones(2, requires_grad=True), Line()
+    for fn, given, source in [(lambda x: 3 * x, x, x), (module, torch.ones(2), module.w.value)]:
+        call = CUTS[name](fn)
+        with pytest.raises(pa.BackendError, match="history=True"):
+            (call(given) + source).sum().backward()
+        with pytest.raises(pa.BackendError, match="history=True"):
+            torch.autograd.grad((call(given) + source).sum(), source)
+        with torch.no_grad():
+            assert not call(given).requires_grad
+    assert not CUTS[name](lambda x: 3 * x)(torch.ones(2)).requires_grad
 
 
 @TRANSFORMS
-def test_a_closed_over_layer_warns_unless_the_call_was_made_without_grad_mode(name, recwarn):
-    layer = torch.nn.Linear(1, 1)
-    fn = cutting(None)[name](lambda x: x * layer.bias[0])
-    with torch.no_grad():
-        fn(torch.ones(2))
-    layer.bias.sum().backward()
-    assert not [each for each in recwarn if "history" in str(each.message)]
-    fn(torch.ones(2))
-    with pytest.warns(UserWarning, match="history=True"):
-        layer.bias.sum().backward()
+def test_a_result_with_no_gradient_to_miss_is_data(name):
+    x = torch.ones(2, requires_grad=True)
+    fn = cutting(None)[name](lambda x: (pa.stop_gradient(x * 2), (x > 0).float(), x * 0))
+    assert [y.requires_grad for y in fn(x)] == [False, False, True]
+    (cutting(False)[name](lambda x: 3 * x)(x) + x).sum().backward()
+    assert plain(x.grad) == [1, 1]
+
+
+@pytest.mark.parametrize("record", [torch.stack, nest.stack, lambda x: torch.tensor(np.stack(x))])
+def test_a_policy_acts_under_jit_and_trains_on_its_actions_with_backward(record):
+    policy, obs = Line(), np.float32([[1, 2], [3, 4]])
+    act = pa.jit(lambda policy, obs: policy(obs) + 1)
+    actions = record([act(policy, row) for row in obs])
+    optimizer = torch.optim.SGD(pa.partition(policy)[0], lr=0.0)
+    for _ in range(2):
+        optimizer.zero_grad()
+        ((policy(torch.tensor(obs)) - actions) ** 2).sum().backward()
+        optimizer.step()
+        assert plain(policy.w.value.grad) == -20
+
+
+def test_a_call_on_numpy_data_is_no_excuse_for_a_missed_gradient():
+    encoder, head, obs = Line(), Line(), np.float32([1, 2])
+    with pytest.raises(pa.BackendError, match="history=True"):
+        head(pa.jit(encoder)(obs)).sum().backward()
+    with pytest.raises(pa.BackendError, match="history=True"):
+        (pa.jit(lambda x: encoder(x).sum())(obs) + encoder.w.value**2).backward()
+
+
+@pytest.mark.parametrize("between", [lambda x: x, lambda x: x * 1], ids=["as it is", "changed"])
+def test_a_result_that_is_fed_back_keeps_no_chain(between):
+    fn, x = pa.jit(Line()), torch.ones(2, requires_grad=True)
+    for _ in range(300):
+        x = between(fn(x))
+    steps = [x.grad_fn]
+    for step in steps:
+        steps += [earlier for earlier, _ in step.next_functions if earlier is not None]
+    assert len(steps) < 8
 
 
 def test_history_changes_nothing_elsewhere(backend):

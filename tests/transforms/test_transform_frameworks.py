@@ -147,15 +147,14 @@ def test_a_thousand_steps_trace_once_and_keep_nothing_alive(framework, wrap):
     assert traces == [1 if wrap is pa.jit else 1000]
 
 
-def test_an_outermost_transform_returns_no_torch_history():
-    closed = pa.variable([1.0], backend="torch").value
-    given = pa.variable([1.0], backend="torch").value
-    fn = lambda x: total(x * closed)  # noqa: E731
+def test_a_variable_that_a_transform_makes_has_no_torch_history():
+    closed, given = pa.variable([1.0], backend="torch"), pa.variable([1.0], backend="torch")
+    scaled = lambda v: nest.map(lambda x: x * closed.value, v)  # noqa: E731
     results = [
-        pa.jit(fn)(given),
-        pa.vmap(fn)(given),
-        pa.value_and_grad(fn)(given),
-        pa.jit(lambda x: x)(given),
+        pa.jit(scaled)(given),
+        pa.vmap(scaled)(given),
+        pa.grad(lambda v: total(scaled(v).value))(given),
+        pa.jit(lambda v: v)(given),
     ]
     assert not any(leaf.requires_grad for leaf in nest.leaves(results))
 

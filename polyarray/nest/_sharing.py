@@ -1,0 +1,31 @@
+"""Keeps the Variables of a new nest from following those that it was made from."""
+
+from itertools import chain
+from typing import Any
+
+from polyarray._tree import Node, variable_places
+from polyarray.backend import move, owner, traced_as, variable_classes
+
+
+@traced_as(lambda rows: False)
+def has_variables(rows: list[list[Any]]) -> bool:
+    """Tell whether any leaf is a framework's variable, which is written in place."""
+    return not variable_classes.isdisjoint(map(type, chain(*rows))) if variable_classes else False
+
+
+@traced_as(lambda node, leaves, rows: leaves)
+def unshared(node: Node, leaves: list[Any], rows: list[list[Any]]) -> list[Any]:
+    """Copy each leaf that a Variable will hold, if it is in the memory of a variable in `rows`."""
+    given = [x for row in rows for x in row if type(x) in variable_classes]
+    backend = owner(type(given[0])) if given else None
+    if backend is None:
+        return leaves
+    taken = set(map(backend.memory, given))
+    found = [
+        index
+        for index, leaf in enumerate(leaves)
+        if owner(type(leaf)) is backend and backend.memory(leaf) in taken
+    ]
+    for index in variable_places(node).intersection(found) if found else ():
+        leaves[index] = move(leaves[index], backend, copy=True)
+    return leaves
