@@ -69,6 +69,7 @@ def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Nod
         return None if is_free else own
 
     root = visit(node, True)
+    del visit  # Its cycle would hold the arrays, which a write in place counts on having alone.
     return kept, root
 
 

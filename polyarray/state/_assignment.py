@@ -68,8 +68,8 @@ def assign(target: Any, values: Any, *, at: Any = None) -> None:
     fast = None if at is None or in_transform.get() else accelerator()
     if fast is not None and fast.write_row(target, values, at, lend):
         return
-    variables, given, path_of, numbers = _paired(target, values, at is not None)
-    if not (variables or numbers):
+    variables, given, path_of, others = _paired(target, values, at is not None)
+    if not (variables or others):
         return
     refuse_inside_transform()
     if at is not None:
@@ -79,15 +79,15 @@ def assign(target: Any, values: Any, *, at: Any = None) -> None:
     backend = owner(type(arrays[0])) if arrays else None
     if backend is None or not backend.rows.assign_at_once(arrays, given):
         write(variables, for_each(Variable._prepare, path_of, variables, given))
-    for cell, number in numbers:
-        cell.write(number)
+    for cell, value in others:
+        cell.write(value)
 
 
 _Pairs = tuple[list[Variable], list[Any], PathOf, list[tuple[Cell, Any]]]
 
 
 def _paired(target: Any, values: Any, are_rows: bool) -> _Pairs:
-    """Give the distinct Variables of `target`, the value for each, their paths, and its numbers."""
+    """Give the distinct Variables of `target`, the value for each, their paths, and other writes."""
     inventory = Inventory(target)
     node, match = inventory.node, engine().match
     if not inventory.models and (inventory.is_all_variables() or not inventory.links()):
@@ -107,7 +107,7 @@ def _is_data(value: Any, counting_numbers: bool = True) -> bool:
 
 
 def _paired_by_path(inventory: Inventory, given: dict[Path, Any], are_rows: bool) -> _Pairs:
-    slots, linker, numbers = inventory.by_path(), Linker(inventory.tree), []
+    slots, linker, others = inventory.by_path(), Linker(inventory.tree), []
     wanted = {path: slot for path, slot in slots.items() if isinstance(slot, Variable)}
     problems = [Problem(path, "missing") for path in wanted if path not in given]
     # A Module may hold constants beside its Variables, but every part of a step must be stored.
@@ -123,12 +123,17 @@ def _paired_by_path(inventory: Inventory, given: dict[Path, Any], are_rows: bool
         new = given.get(path)
         if path in wanted or new is None or new is old:
             continue
-        if numeric_owner(old) is not None:
+        backend = numeric_owner(old)
+        if backend is not None and backend.numpy_dtype(old.dtype) is None:  # Such as a typed key.
+            if (getattr(new, "dtype", None), getattr(new, "shape", None)) != (old.dtype, old.shape):
+                raise NestError(f"at {format_path(path)}: expected {old.dtype}{list(old.shape)}")
+            others.append((linker.way_to(path).cell, new))
+        elif backend is not None:
             wanted[path] = borrow(linker.way_to(path).cell, None, False)
         elif isinstance(old, float):  # A leaf, as in an Object. A Module's own are static.
             number = new.value if isinstance(new, Variable) else new
-            numbers.append((linker.way_to(path).cell, float(host_values(number))))
-    if slots and not (wanted or numbers):
+            others.append((linker.way_to(path).cell, float(host_values(number))))
+    if slots and not (wanted or others):
         raise NestError("the target has no Variables to write to")
     found: dict[int, tuple[Variable, Any, Path]] = {}
     for path, variable in wanted.items():

@@ -1,5 +1,6 @@
 """Moves the arrays of a nest to another backend or device."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from typing import Any, Protocol, TypeVar, overload
 
@@ -26,7 +27,7 @@ from polyarray.backend import (
     traced_as,
 )
 from polyarray.state._inventory import Inventory, Model, backend_of
-from polyarray.state._links import cell_of
+from polyarray.state._links import cell_of, identity
 from polyarray.state._variable import is_native
 
 _Tree = TypeVar("_Tree")
@@ -124,12 +125,22 @@ def _with_own_models(
     """Copy the framework's own models and optimizers, around any new variables that they share."""
     state_of = hosting_of(target).models.state_of
     held = [x for x in inventory.objects if state_of(x) is not None]
+    old, new = set(renewed), set(map(id, renewed.values()))
+
+    def count_in(objects: Iterable[Any], variables: set[int]) -> int:
+        extras = [
+            x for state in filter(None, map(state_of, objects)) for x in state.extras.values()
+        ]
+        return sum(identity(x) in variables for extra in extras for x in extra.trains)
+
     try:
         copies = dict(zip(map(id, held), deepcopy(held, renewed)))
+        if count_in(copies.values(), new) < count_in({id(x): x for x in held}.values(), old):
+            raise ValueError("an optimizer would not train the new variables")
     except Exception as error:
         raise ConversionError(
             f"at {format_path(inventory.path_to(held[0]))}: can't copy the {target.name} models "
-            f"({error}); pass copy=False to share them"
+            f"({error}); make an optimizer afterwards, or pass copy=False to share"
         ) from error
     return Objects(inventory.node, inventory.leaves).replaced(
         inventory.node, inventory.leaves, copies

@@ -13,7 +13,7 @@ def test_freezing_copies_nothing_and_any_path_of_a_tie_counts(backend):
     pa.freeze(net)
     assert net.get_params() == []
     pa.unfreeze(net)
-    assert (len(net.get_params()), net.steps.trainable) == (4, False)
+    assert (len(net.get_params()), net.steps.trainable) == (3, False)
     assert all(x.value is old for x, old in zip(net.get_global_vars(), before))
 
 

@@ -127,11 +127,9 @@ def test_a_tie_inside_an_nnx_model_holds_and_its_gradient_is_the_sum():
     np.testing.assert_allclose(gradient.layers[0].kernel[...], expected[...], rtol=1e-6)
 
 
-def test_a_tie_between_two_nnx_models_warns():
+def test_a_tie_between_two_nnx_models_is_refused():
     module = Holder(nets=list(tied_nnx().layers))
-    with pytest.warns(
-        UserWarning, match=r"nets\[0\].kernel and .*nets\[1\].kernel are one variable"
-    ):
+    with pytest.raises(pa.NestError, match=r"nets\[0\].kernel and .*nets\[1\].kernel are one"):
         pa.jit(pa.grad(loss))(module)
 
 
@@ -208,15 +206,14 @@ def test_freezing_reaches_a_tape():
 
 
 @pytest.mark.parametrize("change", [{"dtype": "float64"}, {"copy": True}])
-def test_convert_warns_when_it_leaves_an_optimizer_with_the_old_variables(change):
+def test_convert_never_leaves_an_optimizer_with_the_old_variables(change):
     w, own = pa.variable([1.0], backend="torch"), pa.variable([1.0], backend="tensorflow")
     built = keras.optimizers.Adam()
     built.build([own.value])
-    for learner in (Holder(w=w, opt=torch.optim.SGD([w.value])), Holder(w=own, opt=built)):
-        backend = pa.backend_of(learner)
-        assert pa.convert(learner, backend).w.value is learner.w.value
-        with pytest.warns(UserWarning, match="at w: .* still trains the old one"):
-            pa.convert(learner, backend, **change)
+    twin = pa.convert(Holder(w=w, opt=torch.optim.SGD([w.value])), "torch", **change)
+    assert twin.opt.param_groups[0]["params"][0] is twin.w.value is not w.value
+    with pytest.raises(pa.ConversionError, match="at opt: .* would not train the new variables"):
+        pa.convert(Holder(w=own, opt=built), "tensorflow", **change)
 
 
 def test_a_compiled_torch_model_has_the_names_of_the_plain_one():

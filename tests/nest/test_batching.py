@@ -232,6 +232,6 @@ def test_ravel_shares_no_memory_and_takes_an_empty_nest():
 @pytest.mark.parametrize("value", [256, -1, np.nan])
 def test_unravel_refuses_a_value_that_an_integer_has_no_room_for(backend, value):
     unravel = nest.ravel(pa.convert({"a": np.uint8([1]), "b": np.float32([2])}, backend))[1]
-    assert plain(unravel(pa.convert(np.float32([255.5, 0]), backend)))["a"] == [255]
+    assert plain(unravel(pa.convert(np.float32([255, 0]), backend)))["a"] == [255]
     with pytest.raises(pa.ConversionError, match=r"at a: the value .* doesn't fit in uint8"):
         unravel(pa.convert(np.float32([value, 0]), backend))

@@ -56,7 +56,7 @@ def test_put_is_the_inverse_of_take(backend, indices, axis):
     )
 
 
-def test_put_sums_repeated_indices_or_refuses_them(backend):
+def test_put_sums_repeated_indices_or_keeps_the_last(backend):
     @settings(max_examples=15)
     @given(st.lists(st.integers(-3, 2), min_size=4, max_size=4))
     def law(indices):
@@ -64,8 +64,10 @@ def test_put_sums_repeated_indices_or_refuses_them(backend):
         tree = pa.convert(expected.copy(), backend)
         np.add.at(expected, indices, values)
         assert plain(nest.put(tree, indices, values, add=True)) == expected.tolist()
-        with pytest.raises(pa.NestError, match=r"items \d and \d .* both name row \d.*add=True"):
-            nest.put(tree, indices, values)
+        expected[...] = 1
+        for index, value in zip(indices, values):
+            expected[index] = value
+        assert plain(nest.put(tree, indices, values)) == expected.tolist()
 
     law()
 

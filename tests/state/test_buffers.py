@@ -80,7 +80,6 @@ def test_any_series_of_writes_gives_what_numpy_would(backend):
         (True, {}, "indices must be integers"),
         ("1", {}, "indices must be integers"),
         (slice(0.5), {}, "a slice needs integers"),
-        ([1, -3], {}, "items 0 and 1 of the indices both name row 1"),
         ([0, 1], {}, r"at act\[0\]: expected shape \(2,\) for 2 rows, found \(\)"),
         (0, {"reward": f32(1)}, r"at reward: expected shape \(\) for one row, found \(1,\)"),
         (0, {"obs": 0.0}, r"at obs: expected shape \(16,\)"),
@@ -132,8 +131,8 @@ def test_a_converted_or_copied_buffer_is_apart_from_its_source(backend, other):
         copiers += [lambda x: pa.convert(x, other), lambda x: pa.convert(nest.leaves(x), other)]
     else:
         copiers += [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
-        copiers += [pa.jit(lambda x: x, fuse=False), lambda x: nest.take(x, slice(None))]
-    if other == backend and not pa.get_backend(backend).variable_types:
+        copiers += [pa.jit(lambda x: x, fuse=False)]
+        copiers += [lambda x: nest.leaves(nest.take(x, slice(None)))]
         copiers += [lambda x: nest.map(lambda y: y, x), lambda x: pa.to_device(x, "cpu")]
     for copier, copy_first in itertools.product(copiers, [False, True]):
         source = new_buffer(backend)

@@ -131,7 +131,7 @@ def test_neither_call_moves_a_new_buffer(framework):
     for n in range(3):
         pa.assign(buffer, X[n], at=n)
         for batch in (nest.take(buffer, rows), sample(buffer, rows), nest.take(buffer, 0)):
-            assert host(batch.value).any()
+            assert host(batch).any()
         assert address(buffer) == start
     assert plain(buffer.value[:3]) == X.tolist()
 

@@ -143,3 +143,17 @@ def test_a_result_can_be_written():
     result = pa.bridge(lambda x: x + 1, "jax")(np.float32([1]))
     result += 1
     assert result.tolist() == [3]
+
+
+def test_a_closed_over_parameter_gets_its_gradient_or_an_error():
+    w, x = pa.variable(3.0, backend="torch"), torch.tensor(2.0)
+    pa.bridge(lambda x: x * pa.convert(w.value, "jax") ** 2, "jax")(x).backward()
+    assert w.value.grad == 12
+    bare = w.value
+    result = pa.bridge(lambda x: x * pa.convert(bare, "jax"), "jax")(x)
+    with pytest.raises(pa.BackendError, match="closes over bare, which would get no gradient"):
+        result.backward()
+    w = pa.variable(3.0, backend="tensorflow")
+    with tf.GradientTape() as tape:
+        result = pa.bridge(lambda x: x * pa.convert(w.value, "jax"), "jax")(tf.constant(2.0))
+    assert tape.gradient(result, w.value) == 2

@@ -87,10 +87,10 @@ def machine(backend):
         def delete(self, holder, name):
             self.holders[holder].pop(name, None)
 
-        @rule(source=HOLDERS, target=HOLDERS, name=NAMES)
-        def tie(self, source, target, name):
+        @rule(source=HOLDERS, holder=HOLDERS, name=NAMES)
+        def tie(self, source, holder, name):
             for value in list(self.holders[source].values())[:1]:
-                self.holders[target][name] = value
+                self.holders[holder][name] = value
 
         @rule(change=st.sampled_from([pa.freeze, pa.unfreeze]))
         def freeze(self, change):

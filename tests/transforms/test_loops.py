@@ -185,7 +185,7 @@ FAULTS = {
         lambda xs: pa.scan(lambda c, x: ({"b": x}, None), {"a": xs[0]}, xs[:0])
     ),
     "at carry[1]: the next carry has 'b', but the first carry has 'a'": (
-        lambda xs: pa.while_loop(lambda c: c[0] < 0, lambda c: (c[0], "b"), (xs[0, 0], "a"))
+        lambda xs: pa.while_loop(lambda c: c[0] > 0, lambda c: (c[0], "b"), (xs[0, 0], "a"))
     ),
     "at xs.b: the length is 2, but that of xs.a is 3": (
         lambda xs: pa.scan(lambda c, x: (c, None), 0, {"a": xs, "b": xs[0]})
@@ -198,12 +198,6 @@ FAULTS = {
     "length can't be negative": lambda xs: pa.scan(lambda c, x: (c, None), xs, length=-1),
     "length must be an integer": lambda xs: pa.scan(lambda c, x: (c, None), xs, length=2.0),
     "must return (carry, y), found dict": lambda xs: pa.scan(lambda c, x: {"c": c}, 0, xs),
-    "at result[0]: if_false has float32[2, 2], but if_true has float32[2]": (
-        lambda xs: pa.cond(xs[0, 0] > 0, lambda x: [x], lambda x: [widen(x)], xs[0])
-    ),
-    "at result: if_false has None, but if_true has an array": (
-        lambda xs: pa.cond(xs[0, 0] < 0, lambda: xs, lambda: None)
-    ),
     "pred must be a bool scalar, found float32[]": lambda xs: pa.cond(xs[0, 0], int, int),
     "pred must be a bool scalar, found bool[2]; reduce": lambda xs: pa.cond(xs[0] > 0, int, int),
     "go_on's result must be a bool scalar, found NoneType": (
@@ -225,6 +219,24 @@ def test_a_body_must_be_pure(run):
 
     with pytest.raises(pa.BackendError, match="must be pure"):
         run(fn, Counter(), XS)
+
+
+def test_traced_branches_must_agree(framework):
+    branches = {
+        r"at result\[0\]: if_false has float32\[2, 2\], but": lambda x: [widen(x)],
+        r"at result\[0\]: if_false has None, but if_true has an array": lambda x: [None],
+    }
+    call = pa.jit(lambda x, other: pa.cond(x[0] > 0, lambda x: [x], other, x))
+    for message, branch in branches.items():
+        with pytest.raises(pa.NestError, match=message):
+            call(pa.convert(XS[0], framework), branch)
+
+
+def test_an_eager_cond_runs_only_the_chosen_branch(backend):
+    runs, x = [], pa.convert(np.float32(1), backend)
+    for pred in (x > 0, x < 0, False):
+        pa.cond(pred, lambda x: runs.append("true") or x, lambda x: runs.append("false") or x, x)
+    assert runs == ["true", "false", "false"]
 
 
 def test_a_branch_that_is_not_chosen_spoils_no_compiled_function(backend):

@@ -189,3 +189,15 @@ def test_inductor_compiles_loops_and_a_bad_index_in_one_raises():
         """
     )
     assert output.splitlines() == ["[0.0, 6.0]", "refused"]
+
+
+def test_a_compiled_function_outlives_a_change_in_the_number_of_threads():
+    code = """
+        import os, torch, polyarray as pa
+        torch.set_num_threads(os.cpu_count())
+        total, x = pa.jit(lambda x: (x * x).sum()), torch.ones(1_000_000)
+        print(total(x).item())
+        torch.set_num_threads(os.cpu_count() + 1)
+        print(total(x).item())
+    """
+    assert run(code).split() == ["1000000.0"] * 2

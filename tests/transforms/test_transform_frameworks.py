@@ -263,3 +263,10 @@ def test_a_gradient_passes_through_a_torch_lstm():
         value, gradient = pa.value_and_grad(lambda x: lstm(x)[0].sum())(x)
     assert torch.allclose(gradient, torch.autograd.grad(lstm(x)[0].sum(), x)[0])
     assert (value.requires_grad, gradient.requires_grad) == (False, False)
+
+
+def test_a_weak_scalar_and_a_float32_one_each_get_their_own_result():
+    jnp = pa.get_backend("jax").xp
+    call = pa.jit(lambda x: {str((x * jnp.ones((), jnp.float16)).dtype): x})
+    found = [list(call(x)) for x in (jnp.asarray(1.0), jnp.float32(1)) * 2]
+    assert found == [["float16"], ["float32"]] * 2
