@@ -106,7 +106,7 @@ def act(actor, normaliser, obs, key, time):
 def update(agent, normaliser, buffer, key, time):
     xp, keys = pa.array_namespace(agent), nest.unstack(random.split(random.fold_in(key, time), 3))
     rows = random.randint(keys[0], BATCH, 0, xp.minimum(time + 1, CAPACITY))
-    batch = {name: field.value for name, field in nest.take(buffer, rows).items()}
+    batch = nest.take(buffer, rows)
     obs, later = normaliser(batch["obs"]), normaliser(batch["next_obs"])
     alpha = xp.exp(agent.log_alpha.model.value)
 

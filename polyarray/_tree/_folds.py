@@ -62,15 +62,14 @@ def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Nod
         index = next(given) if _is_leaf(part) else part[3]
         if part is not None and not is_free and index in firsts:
             return (*part[:3], firsts[index], ())
-        kept.append(leaves[index])
+        kept.append(index)
         own = settings.setdefault(index, part)
         if not is_free:
             firsts[index] = len(kept) - 1
         return None if is_free else own
 
     root = visit(node, True)
-    del visit  # Its cycle would hold the arrays, which a write in place counts on having alone.
-    return kept, root
+    return [leaves[index] for index in kept], root
 
 
 def ties(node: Node) -> dict[Path, Path]:

@@ -87,7 +87,7 @@ _Pairs = tuple[list[Variable], list[Any], PathOf, list[tuple[Cell, Any]]]
 
 
 def _paired(target: Any, values: Any, are_rows: bool) -> _Pairs:
-    """Give the distinct Variables of `target`, the value for each, their paths, and other writes."""
+    """Give the Variables to write, the value for each, their paths, and any other writes."""
     inventory = Inventory(target)
     node, match = inventory.node, engine().match
     if not inventory.models and (inventory.is_all_variables() or not inventory.links()):
@@ -149,5 +149,5 @@ def _paired_by_path(inventory: Inventory, given: dict[Path, Any], are_rows: bool
         [entry[0] for entry in entries],
         [entry[1] for entry in entries],
         places.__getitem__,
-        numbers,
+        others,
     )

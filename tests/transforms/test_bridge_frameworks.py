@@ -146,6 +146,8 @@ def test_a_result_can_be_written():
 
 
 def test_a_closed_over_parameter_gets_its_gradient_or_an_error():
+    import tensorflow as tf
+
     w, x = pa.variable(3.0, backend="torch"), torch.tensor(2.0)
     pa.bridge(lambda x: x * pa.convert(w.value, "jax") ** 2, "jax")(x).backward()
     assert w.value.grad == 12
