@@ -101,7 +101,9 @@ def _guarded(
     history: History, results: list[Array], outer: list[Array], but: Collection[int]
 ) -> list[Array]:
     chosen = [index for index in range(len(results)) if index not in but]
-    return history.guard(results, chosen, outer) if chosen and history.is_guarded() else results
+    return (
+        history.guard(results, chosen, outer) if chosen and history.mode() == "guarded" else results
+    )
 
 
 def _keeps_history() -> bool:

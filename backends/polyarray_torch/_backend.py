@@ -90,7 +90,9 @@ class TorchBackend(Backend):
         return bits.numpy(force=True).view(extra), is_view
 
     def peek(self, array: Array) -> HostArray | None:
-        if type(array) is not torch.Tensor or (array.requires_grad and _modes.is_nested()):
+        if type(array) is not torch.Tensor:
+            return None
+        if array.requires_grad and "numpy" not in array.__dict__:  # An action has its own.
             return None
         try:  # It refuses a tensor that is traced, or is not plain host memory.
             return array.numpy()  # type: ignore[no-any-return]

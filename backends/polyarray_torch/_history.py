@@ -5,9 +5,9 @@ none of the call's work, and which refuses when `backward()` arrives.
 """
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -29,18 +29,20 @@ class History:
     """What becomes of autograd's history in the calls of one transformed function."""
 
     def __init__(self, options: Options) -> None:
-        self._is_kept, self.held = bool(options.history), options.held
-        self._is_open = options.history is None
-        self._last: tuple[list[Array], bool, Array] | None = None
+        self._choice, self.held = options.history, options.held
+        self._last: tuple[Sequence[Array], bool, list[Array]] | None = None
 
-    def flows(self) -> bool:
-        return bool((self._is_kept or (self._is_open and hosted.get())) and torch.is_grad_enabled())
-
-    def is_guarded(self) -> bool:
-        return self._is_open and torch.is_grad_enabled() and not hosted.get()
+    def mode(self) -> Literal["flows", "guarded"] | None:
+        if self._choice is False or not torch.is_grad_enabled():
+            return None
+        return "flows" if self._choice or hosted.get() else "guarded"
 
     def guard(
-        self, outputs: list[Array], chosen: Iterable[int], sources: list[Array], acts: bool = False
+        self,
+        outputs: list[Array],
+        chosen: list[int],
+        sources: Sequence[Array],
+        acts: bool = False,
     ) -> list[Array]:
         """Give some outputs the step that refuses, in place of their history from `sources`.
 
@@ -50,34 +52,38 @@ class History:
         if not sources:
             self._last = None
             return outputs
-        if last is None or last[1] != acts or not _are_same(last[0], sources):
-            last = sources, acts, _Cut.apply(acts, *_ends(sources))
+        is_alike = last is not None and last[1] == acts and len(last[0]) == len(sources)
+        if last is None or not (is_alike and all(map(operator.is_, last[0], sources))):
+            last, is_alike = (sources, acts, []), False
             self._last = last if all(x.is_leaf for x in sources) else None
+        spare = last[2]
         for index in chosen:
-            plain, step = outputs[index], last[2]
+            plain = outputs[index]
             if acts and not plain.ndim:  # A loss, rather than a batch of actions.
-                step = _Cut.apply(False, step)
-            outputs[index] = plain.detach().add_(step)
+                [guarded] = _Cut.apply(False, 1, *_ends(sources))
+            else:
+                try:
+                    guarded = spare.pop()
+                except IndexError:  # Making a step takes as long as a small call, so it makes many.
+                    guarded, *more = _Cut.apply(acts, len(chosen) + 64 * is_alike, *_ends(sources))
+                    spare += more
+            guarded.data, outputs[index] = plain, guarded
             if acts:
-                outputs[index].numpy = plain.numpy  # The environment needs it, as it is.
+                guarded.numpy = plain.numpy  # The environment needs it, as it is.
         return outputs
 
 
-def _are_same(first: list[Array], second: list[Array]) -> bool:
-    return len(first) == len(second) and all(map(operator.is_, first, second))
-
-
 class _Cut(torch.autograd.Function):  # type: ignore[misc]
-    """Gives the number that changes nothing when it is added."""
+    """Gives blank tensors that have this step for their history, to be filled with results."""
 
     @staticmethod
-    def forward(ctx: Any, acts: bool, *sources: Array) -> Array:
-        ctx.count = len(sources)
+    def forward(ctx: Any, acts: bool, count: int, *sources: Array) -> tuple[Array, ...]:
+        ctx.set_materialize_grads(False)
         ctx.is_cut, ctx.trained = True, sources if acts and all(x.is_leaf for x in sources) else ()
-        return torch.tensor(-0.0, device="cpu")
+        return tuple(torch.unbind_copy(torch.empty(count, device="cpu")))
 
     @staticmethod
-    def backward(ctx: Any, _: Array) -> tuple[None, ...]:
+    def backward(ctx: Any, *_: Array) -> tuple[None, ...]:
         # Recorded actions are data to a loss that runs the policy again, and so reaches it anyway.
         reached: list[bool] = []
         hooks = [x.register_hook(lambda g: reached.append(g is not None)) for x in ctx.trained]
@@ -97,10 +103,10 @@ class _Cut(torch.autograd.Function):  # type: ignore[misc]
             torch.autograd.Variable._execution_engine.queue_callback(check)
         else:
             check()
-        return (None,) * int(ctx.count + 1)
+        return (None,) * len(ctx.needs_input_grad)
 
 
-def _ends(sources: list[Array]) -> list[Array]:
+def _ends(sources: Sequence[Array]) -> list[Array]:
     """Give what a cut must lead to. Past an earlier cut that is leaves, so that no chain grows."""
     ends = {}
     for source in sources:
@@ -160,15 +166,13 @@ class Dependence:
         self._masks = [0 if i in held else bits.get(node, 0) for i, node in enumerate(ends)]
         used = _union(self._masks)
         self._used = [i for i in range(len(inputs) + len(constants)) if used >> i & 1]
-        self._last: tuple[list[int], list[int]] = [], []
 
-    def find(self, tensors: list[Array]) -> tuple[list[int], list[Array]]:
-        """Give the outputs that depend on tensors that require a gradient, and those tensors."""
-        found, last = [i for i in self._used if tensors[i].requires_grad], self._last
-        if found != last[0]:
-            mask = _union(1 << index for index in found)
-            last = self._last = found, [i for i, own in enumerate(self._masks) if own & mask]
-        return last[1], [tensors[index] for index in found]
+    def find(self, tensors: list[Array]) -> tuple[list[int], Callable[[list[Array]], Any]]:
+        """List the outputs that depend on tensors with a gradient, and give a way to pick those."""
+        found = [index for index in self._used if tensors[index].requires_grad]
+        mask = _union(1 << index for index in found)
+        pick = operator.itemgetter(*found, found[0]) if found else operator.itemgetter(slice(0))
+        return [index for index, own in enumerate(self._masks) if own & mask], pick
 
 
 def _union(masks: Iterable[int]) -> int:

@@ -25,28 +25,29 @@ class _Graphs:
     ) -> None:
         self._fn, self._build, self._history = fn, build, history
         self._graphs: dict[tuple[Any, ...], Recorded] = {}
-        self._usual: tuple[Callable[..., bool], Recorded] | None = None
-        """The test for tensors just like those of an earlier call, and the graph that it used."""
+        self._usual: tuple[Callable[..., bool], Any, Any] | None = None
+        """A test for tensors just like an earlier call's, with its graph and dependence."""
 
     def run(self, given: list[Array]) -> list[Array]:
         arrays = [from_host(x) if type(x) is ndarray else x for x in given]
         if is_nested():
             return call_pure(self._fn, _together(arrays, given))
         history, usual, was_enabled = self._history, self._usual, torch.is_grad_enabled()
-        flows = history.flows()
+        mode = history.mode() if was_enabled else None
+        flows = mode == "flows"
         _set_grad_enabled(flows)  # The context manager takes as long as a small kernel.
         try:
-            if usual and not flows and usual[0](*(tensors := arrays + usual[1].graph.constants)):
-                outputs, recorded = usual[1].graph.again(arrays), usual[1]
+            if usual and not flows and usual[0](*(tensors := arrays + usual[1].constants)):
+                outputs, (chosen, pick) = usual[1].again(arrays), usual[2]
             else:
                 outputs, recorded = self._run_any(_together(arrays, given), flows)
                 tensors = arrays + recorded.graph.constants
+                chosen, pick = recorded.dependence.find(tensors)
         finally:
             _set_grad_enabled(was_enabled)
-        if not history.is_guarded():
+        if mode != "guarded":
             return outputs
-        acts = ndarray in map(type, given)
-        return history.guard(outputs, *recorded.dependence.find(tensors), acts)
+        return history.guard(outputs, chosen, pick(tensors), ndarray in map(type, given))
 
     def _run_any(self, arrays: list[Array], flows: bool) -> tuple[list[Array], "Recorded"]:
         inputs = [x.resolve_conj().resolve_neg().contiguous() for x in arrays]
@@ -62,7 +63,7 @@ class _Graphs:
         if not flows and all(type(x) in PLAIN and x.layout is torch.strided for x in tensors):
             guards = torch._C._dynamo.guards.TensorGuards
             found = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
-            self._usual = found.check, recorded
+            self._usual = found.check, graph, recorded.dependence.find(tensors)
         return outputs, recorded
 
 
@@ -122,7 +123,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
             raise BackendError(f"the traced function doesn't work for every size of {pinned[0]}")
         return recorded
 
-    first_flows = history.flows()
+    first_flows = history.mode() == "flows"
     first = record(["cpu"] * len(specs), first_flows)
 
     def build(inputs: list[Array], flows: bool) -> Recorded:
@@ -150,7 +151,7 @@ def call(fn: FlatFunction, arrays: list[Array], history: History) -> list[Array]
     """Call a function eagerly, as an outermost transform."""
     if is_nested():
         return call_pure(fn, arrays)
-    flows, is_guarded = history.flows(), history.is_guarded()
+    flows, is_guarded = (mode := history.mode()) == "flows", mode == "guarded"
     # For the guard, the history shows which tensors the function used.
     with torch.set_grad_enabled(flows or is_guarded):
         own = [x if flows else x.detach() for x in arrays]

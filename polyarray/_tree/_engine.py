@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from polyarray._tree import _kinds, _loans, _nodes, _python
+from polyarray._tree import _kinds, _loans, _nodes, _python, _table
 from polyarray._tree._align import align, mismatch
 from polyarray._tree._nodes import Node
 from polyarray._tree._python import IsLeaf
@@ -37,6 +37,7 @@ def _load() -> tuple[Any, str]:
     except ImportError as error:
         return None, f"not in use ({error})"
     module.connect(_kinds, _nodes, _python, _loans)
+    _table.comparers.append(module.holds)
     quick_copy.append(module.private_copy)
     return module, "in use"
 

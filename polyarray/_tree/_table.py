@@ -79,13 +79,10 @@ class Table:
                 self._open(slot)
             done = len(self.slots)
             self._release()
-        self._expected = self._now()
         self._waiting.clear()
-
-    def holds(self) -> bool:
-        """Read the slots again, and tell whether each has the very object that it had."""
-        now = self._now()
-        return len(now) == len(self._expected) and all(map(operator.is_, now, self._expected))
+        ways = tuple(self._reads), tuple(self._views)
+        self.holds = functools.partial(comparers[-1], *ways, _now(*ways))
+        """Reads the slots again, and tells whether each has the very object that it had."""
 
     @property
     def can_grow(self) -> bool:
@@ -119,12 +116,6 @@ class Table:
     def has(self, key: int) -> bool:
         """Tell whether the object with this `id` is in a slot."""
         return key in self._seen
-
-    def _now(self) -> list[Any]:
-        try:
-            return [*map(operator.call, self._reads), *itertools.chain.from_iterable(self._views)]
-        except RuntimeError:  # Another thread has resized a dict.
-            return [object()]
 
     def _add(self, parent: Slot | None, part: Part, is_in_view: bool = False) -> None:
         if len(self.slots) == MOST_SLOTS:
@@ -336,6 +327,22 @@ class Table:
             if cls is types.SimpleNamespace:
                 self._waiting["__eq__"] += [(slot, part) for part in parts]
         return None
+
+
+def _now(reads: Iterable[_slots.Read], views: Iterable[Iterable[Any]]) -> tuple[Any, ...]:
+    try:
+        return *map(operator.call, reads), *itertools.chain.from_iterable(views)
+    except RuntimeError:  # Another thread has resized a dict.
+        return (object(),)
+
+
+def _holds(reads: Any, views: Any, expected: tuple[Any, ...]) -> bool:
+    now = _now(reads, views)
+    return len(now) == len(expected) and all(map(operator.is_, now, expected))
+
+
+comparers = [_holds]
+"""The last is used. The accelerator adds its own."""
 
 
 def _is_class_of(slot: Slot) -> bool:

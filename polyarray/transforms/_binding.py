@@ -64,7 +64,7 @@ class Layout:
         self.is_sized = all(map(_is_sized, arrays))
         """Whether every size is known. If not, an outer trace is running."""
         self.is_traceable = self.is_sized and not backend.is_host
-        self._route: tuple[Hashable, Conversions | None, Token] | None = None
+        self._route: tuple[Hashable, Conversions | None, Token | None] | None = None
         statics = self.static_places
         if _EXACT.issuperset([type(leaves[place]) for place in statics]):
             self._statics: Any = statics and operator.itemgetter(*statics)
@@ -77,24 +77,22 @@ class Layout:
 
     def staged(self, leaves: list[Any]) -> tuple[Hashable, list[Array]]:
         """Give a key for the calls that a trace can't tell apart, and the arrays for that trace."""
-        backend, route, statics = self.backend, self._route, self._statics
-        modes = backend.modes()
+        route, statics, modes = self._route, self._statics, self.backend.modes()
         if route is None or route[0] != modes:
-            stage = functools.partial(stager, target=backend)
+            stage = functools.partial(stager, target=self.backend)
             # It may move host arrays sooner than we can.
-            staging = self.conversions(leaves, stage) if backend.jit_takes_host else None
-            forms = tuple(map(form_of, self._staged(leaves, staging)))
+            staging = self.conversions(leaves, stage) if self.backend.jit_takes_host else None
+            route = modes, staging, None
+        if route[1] is None:
+            arrays = self.arrays(leaves)
+        else:
+            arrays = [leaves[place] for place in self.places] if statics else leaves.copy()
+            converted(arrays, route[1], self.path)
+        if route[2] is None:
             types = tuple([type(leaves[place]) for place in self.static_places])
-            alike = backend, modes, self._node, self.places, types, forms
-            route = self._route = modes, staging, self._cache.token(alike)
-        arrays = self._staged(leaves, route[1])
+            alike = self.backend, modes, self._node, self.places, types, *map(form_of, arrays)
+            route = self._route = modes, route[1], self._cache.token(alike)
         return (route[2], statics(leaves)) if statics else route[2], arrays
-
-    def _staged(self, leaves: list[Any], staging: Conversions | None) -> list[Array]:
-        if staging is None:
-            return self.arrays(leaves)
-        arrays = [leaves[place] for place in self.places] if self._statics else leaves.copy()
-        return converted(arrays, staging, self.path)
 
     def conversions(self, leaves: list[Any], way_for: Callable[[Any], Any]) -> Conversions:
         """List what to call on each array that moves, given the way to move a host array."""

@@ -58,6 +58,7 @@ class Closure:
         self._described = engine().describe(arrays)
         self._moved = [i for i, x in enumerate(arrays) if owner(type(x)) is not backend]
         self._contents = list(map(_contents, self._constants))
+        self.has_arrays = bool(self.inputs or self._constants)
 
     def is_current(self) -> bool:
         """Tell whether the constants that can be written in place are as they were."""

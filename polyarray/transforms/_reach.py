@@ -49,6 +49,8 @@ class Reach:
         self._kept: tuple[Table, list[Any]] | None = None
         self.closure: Any = None
         """What `jit` has made of the table."""
+        self.varies = False
+        """Whether the calls may differ in the objects among their arguments."""
 
     def table(self, node: Node, leaves: list[Any]) -> Table:
         kept = self._kept
@@ -65,10 +67,11 @@ class Reach:
     def walk(self, node: Node, leaves: list[Any]) -> Table:
         if not hasattr(self, "_objects"):
             self._objects = Objects(node, leaves)
+            self.varies = bool(self._objects.varying)
             self.walker.reaches.add(self)
         table = self.walker.walk(self._objects, node, leaves)
         if current_loan.get() is None:  # Or it holds traced arrays.
-            self._kept = table, self._objects.varying_in(node, leaves)
+            self._kept, self.closure = (table, self._objects.varying_in(node, leaves)), None
         return table
 
     def backend(self, node: Node, leaves: list[Any]) -> Backend | None:

@@ -123,11 +123,14 @@ class Traces:
         self, reach: Reach, backend: Backend, kind: Hashable, node: Node, leaves: list[Any]
     ) -> tuple[Trace | None, Closure, list[Array]]:
         """Give the trace for a call if there is one, with its closure and that one's inputs."""
-        table, closure = reach.table(node, leaves), reach.closure
-        arrays = closure.arrays() if closure is not None and closure.table is table else None
+        closure, arrays = reach.closure, None
+        if closure is not None and (
+            reach.table(node, leaves) is closure.table if reach.varies else closure.table.holds()
+        ):
+            arrays = closure.arrays() if closure.has_arrays else []
         if arrays is None:
-            closure = reach.closure = self._keyed(Closure(table, backend, self._lends))
-            arrays = closure.arrays() or []
+            closure = self._keyed(Closure(reach.table(node, leaves), backend, self._lends))
+            reach.closure, arrays = closure, closure.arrays() or []
         trace = self._cache.get((kind, closure.key))
         if trace is not None:
             self._in_a_row = 0

@@ -45,7 +45,7 @@ def machine(backend):
                 values += [plain.a if hasattr(plain, "a") else 0, getattr(space, "a", 0)]
                 values += [*table.values(), sum(map(ord, table)) % 5]
                 for value in values:
-                    x = x * 2 + worth(value)
+                    x = x * 2 + pa.convert(worth(value), backend)
                 return x
 
             self.fn, schema = fn, pa.schema_of(X)

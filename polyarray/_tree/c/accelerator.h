@@ -143,6 +143,7 @@ EXPORTED(match);
 EXPORTED(gather);
 EXPORTED(are_alike);
 EXPORTED(describe);
+EXPORTED(holds);
 EXPORTED(stack);
 EXPORTED(private_copy);
 EXPORTED(scatter);
