@@ -13,6 +13,7 @@ from polyarray_torch._generator import plain_draws
 from polyarray_torch._history import Dependence, History, derivatives_taken, sources_of, stand_in
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import PLAIN, is_nested
+from polyarray_torch._readings import Readings
 
 _set_grad_enabled = torch._C._set_grad_enabled
 
@@ -53,14 +54,15 @@ class _Graphs:
         inputs = [x.resolve_conj().resolve_neg().contiguous() for x in arrays]
         key = (flows, *[(x.device, flows and x.requires_grad) for x in inputs])
         recorded = self._graphs.get(key)
-        if recorded is None or not recorded.graph.is_current():
+        if recorded is None or not recorded.is_current():
             recorded = self._graphs[key] = self._build(inputs, flows)
         graph = recorded.graph
         if flows and graph.steers_autograd:
             outputs = call_pure(self._fn, arrays)
             return apart(outputs, shared(arrays, outputs)), recorded
         outputs, tensors = graph(inputs), inputs + graph.constants
-        if not flows and all(type(x) in PLAIN and x.layout is torch.strided for x in tensors):
+        is_usual = not (flows or recorded.readings.found)
+        if is_usual and all(type(x) in PLAIN and x.layout is torch.strided for x in tensors):
             guards = torch._C._dynamo.guards.TensorGuards
             found = guards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
             self._usual = found.check, graph, recorded.dependence.find(tensors)
@@ -75,13 +77,21 @@ class Recorded:
     ) -> None:
         from polyarray_torch._graphs import Graph  # Imports SymPy, which is slow.
 
+        def noting(arrays: list[Array]) -> list[Array]:
+            with self.readings:
+                return fn(arrays)
+
         taken: list[None] = []
+        self.readings = Readings()
         token = derivatives_taken.set(taken)
         try:
-            self.graph = graph = Graph(fn, examples, mode)
+            self.graph = graph = Graph(noting, examples, mode)
         finally:
             derivatives_taken.reset(token)
         self.dependence = Dependence(graph.module, graph.constants, history.held(), bool(taken))
+
+    def is_current(self) -> bool:
+        return self.graph.is_current() and self.readings.hold()
 
 
 def _together(arrays: list[Array], given: list[Array]) -> list[Array]:
@@ -127,7 +137,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
     first = record(["cpu"] * len(specs), first_flows)
 
     def build(inputs: list[Array], flows: bool) -> Recorded:
-        serves = all(x.is_cpu for x in inputs) and first_flows >= flows and first.graph.is_current()
+        serves = all(x.is_cpu for x in inputs) and first_flows >= flows and first.is_current()
         return first if serves else record([x.device for x in inputs], flows)
 
     return _Graphs(fn, build, history).run

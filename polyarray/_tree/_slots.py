@@ -59,6 +59,16 @@ class Slot:
             return tuple.__getitem__(self.parent.now(), self.step)
         return self.value
 
+    def restore(self, old: "Slot | None") -> None:
+        """Put back what an earlier walk found here, or take the place away if that had none."""
+        holder = None if self.parent is None else self.parent.value
+        if old is not None and old.value is not ABSENT and self.write is not None:
+            self.write(old.value)
+        elif isinstance(holder, (dict, *SEQUENCES)):
+            del holder[self.step]
+        else:
+            (dict_of(holder) or {}).pop(self.step, None)
+
     def can_be_written(self) -> bool:
         if self.write is None and self.parent is not None and isinstance(self.parent.value, tuple):
             return self.parent.can_be_written()

@@ -8,7 +8,7 @@ import itertools
 import operator
 import sys
 import types
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
 from polyarray._errors import NestError, Path, format_path
@@ -64,6 +64,8 @@ class Table:
         self.slots: list[Slot] = []
         self.names = _code.no_names()
         """All that the user's code on the way mentions."""
+        self.wrapped: list[Any] = []
+        """The functions inside a library's wrapper objects."""
         self._reach, self._whole, self._ends = reach, whole, ends
         self._frameworks = {"polyarray", "numpy", "keras", *[x for x, _ in active_backends()]}
         self._seen: dict[int, Slot] = {}
@@ -80,8 +82,7 @@ class Table:
             done = len(self.slots)
             self._release()
         self._waiting.clear()
-        ways = tuple(self._reads), tuple(self._views)
-        self.holds = functools.partial(comparers[-1], *ways, _now(*ways))
+        self.holds = same_objects(self._reads, self._views)
         """Reads the slots again, and tells whether each has the very object that it had."""
 
     @property
@@ -293,6 +294,7 @@ class Table:
         theirs = [base for base in cls.__mro__ if is_library(base.__module__)]
         is_theirs = cls in theirs and not is_module
         if is_theirs and own and "__wrapped__" in own:
+            self.wrapped.append(own["__wrapped__"])
             return self._add(slot, (None, own["__wrapped__"], None, None))
         if is_theirs and package_of(cls.__module__) in sys.stdlib_module_names - _DATA_PACKAGES:
             return None
@@ -327,6 +329,14 @@ class Table:
             if cls is types.SimpleNamespace:
                 self._waiting["__eq__"] += [(slot, part) for part in parts]
         return None
+
+
+def same_objects(
+    reads: Iterable[_slots.Read], views: Iterable[Iterable[Any]] = ()
+) -> Callable[[], bool]:
+    """Give a test of whether some functions and containers still give the objects they give now."""
+    ways = tuple(reads), tuple(views)
+    return functools.partial(comparers[-1], *ways, _now(*ways))
 
 
 def _now(reads: Iterable[_slots.Read], views: Iterable[Iterable[Any]]) -> tuple[Any, ...]:

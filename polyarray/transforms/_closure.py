@@ -18,6 +18,7 @@ from polyarray._tree import (
     container_kind,
     engine,
     register_own,
+    same_objects,
 )
 from polyarray.backend import Array, Backend, known_values, move, numeric_owner, owner
 from polyarray.transforms._effects import is_alone
@@ -36,8 +37,6 @@ class Lends(enum.IntEnum):
     ALL = 0
     NOT_NUMPYS = 1
     NONE = 2
-    NONE_AND_IT_WRITES = 3
-    """The function writes to the framework's arrays, so their values are no part of the key."""
 
 
 class Closure:
@@ -49,6 +48,8 @@ class Closure:
         self.bulk: list[Slot] = []
         """What is too large to compare or copy. The function gets a `_Tripwire` in its place."""
         self._constants: list[Slot] = []
+        self._pinned: list[Slot] = []
+        """The Variables whose very arrays a trace holds."""
         self._can_write = functools.cache(is_alone)
         self.tokens = [(slot.step, self._token(slot)) for slot in table.slots]
         """A step and a token for each slot. Equal lists mean that one trace serves both."""
@@ -58,15 +59,17 @@ class Closure:
         self._described = engine().describe(arrays)
         self._moved = [i for i, x in enumerate(arrays) if owner(type(x)) is not backend]
         self._contents = list(map(_contents, self._constants))
-        self.has_arrays = bool(self.inputs or self._constants)
+        self._keeps_arrays = same_objects(map(_reader, self._pinned))
+        self.has_arrays = bool(self.inputs or self._constants or self._pinned)
 
     def is_current(self) -> bool:
-        """Tell whether the constants that can be written in place are as they were."""
-        return list(map(_contents, self._constants)) == self._contents
+        """Tell whether the arrays that are no inputs are as they were."""
+        is_same = not self._constants or list(map(_contents, self._constants)) == self._contents
+        return is_same and self._keeps_arrays()
 
     def arrays(self) -> list[Array] | None:
         """Give the inputs, or `None` if an array has changed in a way that the key depends on."""
-        if self._constants and not self.is_current():
+        if not self.is_current():
             return None
         if not self._reads:
             return []
@@ -85,7 +88,9 @@ class Closure:
         if slot.first is not None:
             return "as at", slot.first.path
         if slot.role in VARIABLES:
-            return cls, value._settings, self._array_token(slot, value._value)
+            token = self._array_token(slot, value._value)
+            self._pinned += [slot] if isinstance(token, _Identity) else []
+            return cls, value._settings, token
         if slot.role == "array" and numeric_owner(value) is not None:
             return self._array_token(slot, value)
         if slot.role == "bulk":
@@ -118,15 +123,14 @@ class Closure:
         if self._is_lent(slot, source, is_variable):
             self.inputs.append(slot)
             return form
-        if not source.mutable and not isinstance(array, source.variable_types):
-            return _Identity(array)
-        if is_own and (self.lends is Lends.NONE_AND_IT_WRITES or _size_of(array, source) > LARGE):
+        can_change = source.mutable or isinstance(array, source.variable_types)
+        if not can_change or (is_own and source.variable_types):
             return _Identity(array)
         self._constants.append(slot)
-        return _Identity(array) if is_own else None, _contents(slot)
+        return _contents(slot)
 
     def _is_lent(self, slot: Slot, source: Backend, is_variable: bool) -> bool:
-        if self.lends >= Lends.NONE:
+        if self.lends is Lends.NONE or id(slot.value) in self._cached:
             return False
         if source is not self._backend and not is_variable:
             if self.lends is Lends.NOT_NUMPYS or slot.in_library or not source.is_host:
@@ -145,6 +149,13 @@ class Closure:
         names = self.table.names
         methods = {method for subject, method in names.calls if subject not in _NAMESPACES}
         return "ndarray" in names.attributes or not _NUMPYS_OWN.isdisjoint(methods)
+
+    @functools.cached_property
+    def _cached(self) -> set[int]:
+        """What a library's wrapper, such as `jax.jit` or `functools.cache`, would keep."""
+        wrapped = self.table.wrapped
+        slots = Table(*wrapped, reach="call").slots if wrapped else []
+        return {id(slot.value) for slot in slots}
 
     def layout(self) -> list[Any]:
         """Say which slots are inputs, and which are left out."""

@@ -121,15 +121,19 @@ def _ways_to_state(stream: Any) -> tuple[Callable[[], Any], Callable[[Any], obje
     return lambda: bits.state, functools.partial(setattr, bits, "state")
 
 
-def refuse_leaks(table: Table) -> None:
-    """Take back any traced array that the function has left in a place that it reads."""
-    leaks = []
-    for slot in table.slots:
-        with contextlib.suppress(IndexError):  # A list may have shrunk.
-            if slot.write is not None and (now := slot.now()) is not slot.value:
-                backend = numeric_owner(now)
-                leaks += [slot] if backend is not None and backend.is_traced(now) else []
-    for slot in leaks:
-        slot.put(slot.value)
-    if leaks:
-        raise impure(f"assigned to {format_path(leaks[0].path)}")
+def refuse_leaks(before: Table, walk: Callable[[], Table]) -> None:
+    """Take back any traced array that a function has left in a place that it reads."""
+    if before.holds():
+        return
+    old = {slot.path: slot for slot in reversed(before.slots)}
+    known, leaks = {id(slot.value) for slot in before.slots}, {}
+    for slot in walk().slots:
+        backend = None if slot.in_library or id(slot.value) in known else numeric_owner(slot.value)
+        if backend is not None and backend.is_traced(slot.value):
+            while slot.parent is not None and id(slot.parent.value) not in known:
+                slot = slot.parent
+            leaks[slot.path] = slot
+    for path, slot in reversed(leaks.items()):
+        slot.restore(old.get(path))
+    for path in leaks:
+        raise impure(f"assigned to {format_path(path)}")

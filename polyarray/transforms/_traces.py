@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from polyarray._errors import BackendError, Path, format_path
+from polyarray._errors import Path, format_path
 from polyarray._tree import Carrier, Constant, Leaf, Node, Static, Table, part_of, paths, places
 from polyarray.backend import Array, Backend, FlatFunction, impure
 from polyarray.transforms._cache import Cache
@@ -61,7 +61,7 @@ class Trace:
                 ):
                     outputs = flat(arrays[:count])
             finally:
-                refuse_leaks(closure.table)
+                refuse_leaks(closure.table, functools.partial(self._first[0].walk, *flat.frame[:2]))
             self._settle(*self._first, loan)
         self._carrier = Carrier(flat.frame[:2], flat.output[:2])
         self._is_one_array = len(outputs) == 1 and part_of(flat.output.node) == Leaf()
@@ -101,12 +101,8 @@ def traced(reach: Reach, frame: Frame, backend: Backend, lends: Lends, start: St
             # It may need their values, as `float(scale)` and `np.sqrt(table)` do.
             if isinstance(error, Drew) or not closure.inputs:
                 raise
-            wrote = isinstance(error, BackendError) and "in place" in str(error)
             fewer = Closure(closure.table, backend, Lends.NOT_NUMPYS).inputs
-            is_fewer = lends is Lends.ALL and len(fewer) < len(closure.inputs)
-            lends = (
-                Lends.NOT_NUMPYS if is_fewer else Lends.NONE_AND_IT_WRITES if wrote else Lends.NONE
-            )
+            lends = Lends.NOT_NUMPYS if len(fewer) < len(closure.inputs) else Lends.NONE
     raise impure("makes new Variables at each call, and keeps them")
 
 
@@ -189,7 +185,7 @@ def once_for_all(fn: FlatFunction, walk: Callable[[], Table], backend: Backend) 
                 break
             if table.holds() or not is_alone():
                 return outputs
-            refuse_leaks(table)
+            refuse_leaks(table, walk)
             if users_part(walk()) == users_part(table):
                 return outputs
         raise impure(

@@ -413,3 +413,31 @@ def test_another_thread_never_finds_a_traced_array_in_shared_state(framework):
     assert seen[0] is holder.scale
     holder.scale = pa.convert(X * 2, framework)
     assert plain(call(seen[0])) == [2, 8]
+
+
+def test_a_variable_whose_value_python_reads_is_current_or_refused(backend):
+    scale, x = pa.variable(1.0, backend=backend), pa.convert(X, backend)
+    call = pa.jit(lambda x: x * float(scale.value))
+    for value in (2, 3):
+        scale.assign(value)
+        if backend == "tensorflow":  # A graph has no values for a tf.Variable.
+            with pytest.raises(AttributeError, match="numpy"):
+                call(x)
+        else:
+            assert plain(call(x))[0] == value
+
+
+def test_a_cache_never_keeps_a_traced_array(framework):
+    table, memo, x = np.float32([1, 2]), {}, pa.convert(X, framework)
+
+    class Lazy:
+        doubled = functools.cached_property(lambda self: table * 2)
+
+    def remembered():
+        return memo.setdefault("both", [table * 2])[0]
+
+    lazy = Lazy()
+    for read in (functools.cache(lambda: table * 2), remembered, lambda: lazy.doubled):
+        call = pa.jit(lambda x, read=read: x * pa.convert(read(), framework))
+        assert plain([call(x), call(x)]) == [[2, 8]] * 2
+        assert type(read()) is np.ndarray

@@ -201,3 +201,12 @@ def test_a_compiled_function_outlives_a_change_in_the_number_of_threads():
         print(total(x).item())
     """
     assert run(code).split() == ["1000000.0"] * 2
+
+
+@pytest.mark.parametrize("read", [float, torch.Tensor.tolist, lambda x: (x.detach() * 2).item()])
+def test_a_closed_over_tensor_that_python_reads_is_current(read):
+    for scale in (torch.tensor(2.0), torch.nn.Parameter(torch.tensor(2.0), requires_grad=False)):
+        call = pa.jit(lambda x, scale=scale: x * read(scale))
+        for _ in range(2):
+            assert call(torch.ones(())) == read(scale)
+            scale.add_(1)
