@@ -99,10 +99,15 @@ def _moments(optimizer: Any) -> Extra:
     value = {"kind": type(optimizer).__name__, "values": [x.value for x in optimizer.variables]}
     trains = optimizer._trainable_variables if optimizer.built else []
     cells = [cell_of(x) if is_keras(x, "Variable") else x for x in trains]
-    return Extra(value, functools.partial(_restore, optimizer), cells)
+
+    def restore(saved: dict[str, Any], _: list[Any]) -> None:
+        for target, array in zip(optimizer.variables, saved["values"]):
+            target.assign(array)
+
+    return Extra(value, restore, cells, functools.partial(_check, optimizer))
 
 
-def _restore(optimizer: Any, saved: dict[str, Any], trains: list[Any]) -> None:
+def _check(optimizer: Any, saved: dict[str, Any], trains: list[Any]) -> None:
     if saved["kind"] != type(optimizer).__name__:
         raise ValueError(f"the one in the file is of the class {saved['kind']}")
     variables = [x.holder if isinstance(x, Cell) else x for x in trains]
@@ -112,14 +117,12 @@ def _restore(optimizer: Any, saved: dict[str, Any], trains: list[Any]) -> None:
         optimizer.build(variables)
     values, targets = saved["values"], optimizer.variables
     if not variables and len(values) < len(targets):
-        raise ValueError("the one in the file had taken no step")
+        raise ValueError("the one in the file had taken no step; load into a new one")
     if [tuple(x.shape) for x in values] != [tuple(x.shape) for x in targets]:
         raise ValueError("the one in the file trains variables of other shapes")
     own = optimizer._trainable_variables if optimizer.built else []
     if any(a is not None and _array(a) is not _array(b) for a, b in zip(variables, own)):
         raise ValueError("the one in the file trains other variables, or in another order")
-    for target, value in zip(targets, values):
-        target.assign(value)
 
 
 def _array(variable: Any) -> Any:

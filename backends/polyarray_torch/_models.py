@@ -42,6 +42,8 @@ class TorchModels(KerasModels):
             return ModelState(extras={"state": _moments(value)})
         if isinstance(value, (torch.optim.lr_scheduler.LRScheduler, torch.amp.GradScaler)):
             return ModelState(extras={"state": _schedule(value)})
+        if isinstance(value, torch.Generator):
+            return ModelState(extras={"state": _stream(value)})
         return state
 
     def plain_name(self, name: str) -> str:
@@ -102,23 +104,43 @@ def _moments(optimizer: Any) -> Extra:
         **own,
     }
 
-    def restore(saved: dict[str, Any], trained: list[Any]) -> None:
-        if (kind := saved.pop("kind")) != value["kind"]:
-            raise ValueError(f"the one in the file is of the class {kind}")
-        if saved.pop("shapes") != value["shapes"]:
+    def check(saved: dict[str, Any], trained: list[Any]) -> None:
+        _check_kind(optimizer, saved)
+        if saved["shapes"] != value["shapes"]:
             raise ValueError("the one in the file trains parameters of other shapes")
         if any(x is not None and x is not y for x, y in zip(trained, trains)):
             raise ValueError("the one in the file trains other parameters, or in another order")
-        optimizer.load_state_dict({"state": saved.pop("slots"), **saved})
+        sizes = [[len(group["params"]) for group in x["param_groups"]] for x in (saved, own)]
+        if sizes[0] != sizes[1]:
+            raise ValueError(f"the one in the file has groups of sizes {sizes[0]}, not {sizes[1]}")
 
-    return Extra(value, restore, trains)
+    def restore(saved: dict[str, Any], _: list[Any]) -> None:
+        rest = {key: x for key, x in saved.items() if key not in ("kind", "shapes", "slots")}
+        optimizer.load_state_dict({"state": saved["slots"], **rest})
+
+    return Extra(value, restore, trains, check)
+
+
+def _check_kind(holder: Any, saved: dict[str, Any], *_: Any) -> None:
+    if saved["kind"] != type(holder).__name__:
+        raise ValueError(f"the one in the file is of the class {saved['kind']}")
 
 
 def _schedule(holder: Any) -> Extra:
     def restore(saved: dict[str, Any], _: list[Any]) -> None:
-        if saved["kind"] != type(holder).__name__:
-            raise ValueError(f"the one in the file is of the class {saved['kind']}")
         if saved["values"]:  # A scaler that is turned off has none, and refuses none.
             holder.load_state_dict(saved["values"])
 
-    return Extra({"kind": type(holder).__name__, "values": holder.state_dict()}, restore)
+    value = {"kind": type(holder).__name__, "values": holder.state_dict()}
+    return Extra(value, restore, check=functools.partial(_check_kind, holder))
+
+
+def _stream(generator: torch.Generator) -> Extra:
+    def put(target: torch.Generator, saved: Any, _: list[Any]) -> None:
+        try:
+            target.set_state(saved.cpu())
+        except RuntimeError as error:
+            raise ValueError(str(error)) from error
+
+    check = functools.partial(put, torch.Generator(generator.device))
+    return Extra(generator.get_state(), functools.partial(put, generator), check=check)

@@ -23,10 +23,12 @@ class Extra(NamedTuple):
     restore: Callable[[Any, list[Any]], object]
     """Takes a saved `value` and `trains`, which has `None` for a variable that wasn't loaded.
 
-    If they don't fit, it raises `ValueError` and changes nothing.
+    It is called once the variables are written.
     """
     trains: Sequence[Any] = ()
     """The variables that it updates. Loading writes them in place, so that it keeps its hold."""
+    check: Callable[[Any, list[Any]], object] = lambda value, trains: None
+    """Takes the same before anything is written, and raises `ValueError` if they don't fit."""
 
 
 class ModelState(NamedTuple):
@@ -40,7 +42,7 @@ class ModelState(NamedTuple):
     """Variables that are not written, but are loaded from a file that has them."""
     extras: Mapping[str, Extra] = {}
     lost: Collection[str] = ()
-    """The parts whose state can't be written. Saving warns of them."""
+    """The parts whose state can't be written. Saving refuses them."""
     after: Sequence[Callable[[], object]] = ()
     """What to call once the variables are loaded."""
 

@@ -3,7 +3,7 @@
 from polyarray.checkpoints._disk import as_path as as_path, replacing as replacing
 from polyarray.checkpoints._format import tensor_name as tensor_name
 from polyarray.checkpoints._load import load, load_as as load_as
-from polyarray.checkpoints._matching import Rename as Rename
-from polyarray.checkpoints._save import save
+from polyarray.checkpoints._names import Rename as Rename
+from polyarray.checkpoints._save import Skip as Skip, save
 
 __all__ = ["load", "save"]

@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+import mmap
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,10 +12,14 @@ import numpy as np
 from polyarray._errors import CheckpointError
 from polyarray.backend import DType, HostArray, aligned_empty, as_dtype
 from polyarray.checkpoints._disk import reading, replacing
+from polyarray.checkpoints._format import MOST_HEADER_BYTES, VERSION
 
-NEWEST_VERSION = 2
 _VERSION_KEY = "polyarray.version"
 _TREE_KEY = "polyarray.tree"
+_SUMS_KEY = "polyarray.checksums"
+_HEADER_KEY = "polyarray.header"
+_CHANGED = "doesn't match its checksum, so it has changed since it was saved; use another copy"
+_LEAST_MAPPED = 2**18
 
 DTYPES = {
     "BOOL": "bool",
@@ -45,18 +50,38 @@ def checked_metadata(metadata: Any) -> dict[str, str]:
     return dict(metadata or {})
 
 
-def write(
-    path: Path, tensors: dict[str, HostArray], tree: Any, version: int, metadata: dict[str, str]
-) -> None:
+def checksum(host: HostArray) -> str:
+    import xxhash
+
+    data: Any = host.reshape(-1).view(np.uint8)
+    return xxhash.xxh3_64_hexdigest(data)
+
+
+def _header_checksum(metadata: dict[str, str], layout: dict[str, Any]) -> str:
+    """Sum all of the header but the offsets, which the tensors' own checksums depend on."""
+    others = {key: value for key, value in metadata.items() if key != _HEADER_KEY}
+    text = json.dumps([others, layout], sort_keys=True, separators=(",", ":"))
+    return checksum(np.frombuffer(text.encode(), np.uint8))
+
+
+def write(path: Path, tensors: dict[str, HostArray], tree: Any, metadata: dict[str, str]) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    own = {_VERSION_KEY: str(version), _TREE_KEY: json.dumps(tree, separators=(",", ":"))}
+    metadata = metadata | {
+        _VERSION_KEY: str(VERSION),
+        _TREE_KEY: json.dumps(tree, separators=(",", ":")),
+        _SUMS_KEY: " ".join([checksum(tensors[name]) for name in sorted(tensors)]),
+    }
+    codes = {name: code for code, name in DTYPES.items()}
+    layout = {name: [codes[x.dtype.name], x.shape] for name, x in tensors.items()}
+    metadata[_HEADER_KEY] = _header_checksum(metadata, layout)
     with replacing(path) as partial:
         try:
-            save_file(tensors, partial, {**metadata, **own})
+            save_file(tensors, partial, metadata)
         except (SafetensorError, UnicodeError) as error:
-            raise CheckpointError(str(error)) from error
+            limit = f"; it has room for {MOST_HEADER_BYTES:,} bytes, so keep long runs of values in arrays"
+            raise CheckpointError(f"{error}{limit * ('too large' in str(error))}") from error
 
 
 class Reader:
@@ -70,11 +95,23 @@ class Reader:
         length = int.from_bytes(stream.read(8), "little")
         self._start = 8 + length
         self._entries: dict[str, Any] = json.loads(stream.read(length))
-        self.tree = _read_tree(self._entries.pop("__metadata__", None) or {})
+        metadata = self._entries.pop("__metadata__", None) or {}
+        self.version = _version(metadata)
+        """That of the format, or 0 for a plain safetensors file."""
+        self.checksums: dict[str, str] = {}
+        if self.version >= 3 or _HEADER_KEY in metadata:
+            layout = {name: [x["dtype"], x["shape"]] for name, x in self._entries.items()}
+            if metadata.get(_HEADER_KEY) != _header_checksum(metadata, layout):
+                raise CheckpointError(f"its header {_CHANGED}")
+            sums = metadata.get(_SUMS_KEY, "").split()
+            if len(sums) != len(layout):
+                raise corrupt("its checksums don't match its tensors")
+            self.checksums = dict(zip(sorted(layout), sums))
+        self.tree = _read_tree(metadata) if self.version else None
 
     @property
-    def names(self) -> list[str]:
-        return list(self._entries)
+    def names(self) -> Collection[str]:
+        return self._entries.keys()
 
     def shape(self, name: str) -> tuple[int, ...]:
         return tuple(self._entries[name]["shape"])
@@ -85,30 +122,44 @@ class Reader:
             raise CheckpointError(f"the tensor {name!r} has dtype {code}, which NumPy can't hold")
         return as_dtype(DTYPES[code])
 
-    def read(self, name: str) -> HostArray:
+    def read(self, name: str, is_mapped: bool = False, is_verified: bool = False) -> HostArray:
+        """Read a tensor. One that is mapped costs no copy, but must not outlive the file."""
+        start, end = [self._start + x for x in self._entries[name]["data_offsets"]]
+        shape, dtype, lead = self.shape(name), self.dtype(name), start % mmap.ALLOCATIONGRANULARITY
         try:
-            array = aligned_empty(self.shape(name), self.dtype(name))
+            if is_mapped and end - start >= _LEAST_MAPPED:
+                size, first = end - start + lead, start - lead
+                pages = mmap.mmap(
+                    self._stream.fileno(), size, access=mmap.ACCESS_COPY, offset=first
+                )
+                array = np.ndarray(shape, dtype, pages, lead)
+            else:
+                array = aligned_empty(shape, dtype)
+                self._stream.seek(start)
+                if self._stream.readinto(array.reshape(-1).view(np.uint8)) != end - start:  # type: ignore[attr-defined]
+                    raise ValueError("the file ends in the middle of it")
         except (ValueError, OverflowError) as error:
             raise CheckpointError(f"the tensor {name!r} can't be read: {error}") from error
-        self._stream.seek(self._start + self._entries[name]["data_offsets"][0])
-        buffer: Any = array.reshape(-1).view(np.uint8)
-        if self._stream.readinto(buffer) != array.nbytes:  # type: ignore[attr-defined]
-            raise CheckpointError(f"the file ends in the middle of the tensor {name!r}")
+        if self.checksums and not is_verified and checksum(array) != self.checksums[name]:
+            raise CheckpointError(f"the tensor {name!r} {_CHANGED}")
         return array
 
 
-def _read_tree(metadata: dict[str, str]) -> Any:
-    """Give the description of the nest, or `None` for a plain safetensors file."""
+def _version(metadata: dict[str, str]) -> int:
     if not any(key.startswith("polyarray.") for key in metadata):
-        return None
+        return 0
     version = metadata.get(_VERSION_KEY, "")
-    if version not in map(str, range(1, NEWEST_VERSION + 1)):
-        if version.isdecimal() and version.strip("0"):
-            raise CheckpointError(
-                f"it has format version {version[:20]}, which is newer than this polyarray's "
-                f"{NEWEST_VERSION}; upgrade polyarray"
-            )
-        raise corrupt(f"its format version is {version[:20]!r}")
+    if version in map(str, range(1, VERSION + 1)):
+        return int(version)
+    if version.isdecimal() and version.strip("0"):
+        raise CheckpointError(
+            f"it has format version {version[:20]}, which is newer than this polyarray's "
+            f"{VERSION}; upgrade polyarray"
+        )
+    raise corrupt(f"its format version is {version[:20]!r}")
+
+
+def _read_tree(metadata: dict[str, str]) -> Any:
     try:
         tree = json.loads(metadata.get(_TREE_KEY, ""))
     except RecursionError:

@@ -1,6 +1,18 @@
-"""The names that a file gives to containers and tensors. They never change."""
+"""The names that a file gives to containers and tensors, which never change, and its limits."""
 
-BUILT_IN = {"dict": dict, "list": list, "tuple": tuple}
+import collections
+
+VERSION = 3
+BUILT_IN = {"dict": dict, "list": list, "tuple": tuple, "deque": collections.deque}
+MODULES = ("module", "object")
+OPAQUE = ("deque", "plain")
+"""The containers that a nest takes for a leaf or a static value."""
+ATTRIBUTED = (*MODULES, "dataclass", "plain")
+KEYED = ("dict", "mapping")
+
+MOST_HEADER_BYTES = 100_000_000  # That of the safetensors library.
+MOST_TEXT_BYTES = 2**31
+MOST_VALUE_DEPTH = 32
 
 
 def tensor_name(path: tuple[object, ...]) -> str:

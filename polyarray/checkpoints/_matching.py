@@ -1,176 +1,281 @@
 """Pairs what a file holds with the places of `like`, or lists every difference."""
 
-import dataclasses
-from collections.abc import Callable, Mapping
+import functools
 from typing import Any
 
-from polyarray._errors import CheckpointError, Path, Problem, format_path, format_problems
-from polyarray._tree import model_ties, ties
-from polyarray.backend import Backend, Extra, active_backends, hosting_of, owner
-from polyarray.checkpoints._format import tensor_name
-from polyarray.checkpoints._held import Held, value_of
-from polyarray.checkpoints._read import Entry
-from polyarray.checkpoints._tensors import Tensors, unpacked
-from polyarray.schema import inspect, shape_fits
-from polyarray.state import Inventory, identity
+from polyarray._errors import CheckpointError, Path, Problem, format_problems
+from polyarray._tree import FROZEN, MAX_DEPTH, Container
+from polyarray.backend import Backend, ModelState, owner
+from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
+from polyarray.checkpoints._code import holds_variables, is_code
+from polyarray.checkpoints._file import corrupt
+from polyarray.checkpoints._format import ATTRIBUTED, BUILT_IN, KEYED, MODULES, OPAQUE, tensor_name
+from polyarray.checkpoints._names import Names, Rename, near
+from polyarray.checkpoints._opening import ABSENT, held, kind_of, opened, value_of
+from polyarray.checkpoints._plan import ALL, VALUES, Plan, Scope
+from polyarray.checkpoints._read import ARRAYS, VARIABLES, Entry, distrusting
+from polyarray.checkpoints._tensors import Tensors
+from polyarray.checkpoints._weights import join_ties, misfit
+from polyarray.state import Inventory, Variable
 
-Rename = Callable[[str], str | None] | Mapping[str, str | None] | None
-
-
-@dataclasses.dataclass
-class Place:
-    """A leaf of `like`, a variable of a model in it, or both; or a model's extra."""
-
-    paths: list[Path]
-    old: Any
-    backend: Backend | None
-    leaf: int | None = None
-    native: Any = None
-    """The framework's variable, or its cell, if it is written in place."""
-    is_optional: bool = False
-    entry: Entry | None = None
-    """What the file has for it."""
-
-
-def places_of(inventory: Inventory, held: list[Held]) -> list[Place]:
-    paths, models = inventory.paths(), {id(x.value) for x in held}
-    found = [
-        Place([path], leaf, owner(type(leaf)), index, is_optional=id(leaf) in models)
-        for index, (path, leaf) in enumerate(zip(paths, inventory.leaves))
-    ]
-    by_path = dict(zip(paths, found))
-    for path, first in ties(inventory.node).items():
-        by_path[first].paths.append(path)
-    natives = {id(x.old): x for x in found if x.backend and x.backend.variable_types}
-    for path, _, backend, state in held:
-        for name, native in {**state.unsaved, **state.variables}.items():
-            if (key := identity(native)) not in natives:
-                natives[key] = Place([], value_of(native), backend, is_optional=True)
-                found.append(natives[key])
-            place = natives[key]
-            place.paths.append((*path, name))
-            place.native = native
-            place.is_optional &= name not in state.variables or name in state.optional
-        for name, extra in state.extras.items():
-            found.append(Place([(*path, name)], extra, backend, is_optional=True))
-    return found
-
-
-def renamed(names: list[str], rename: Rename) -> list[str | None]:
-    if rename is None:
-        return list(names)
-    if not (callable(rename) or isinstance(rename, Mapping)):
-        raise CheckpointError(f"rename is a function or a dict, found {type(rename).__name__}")
-    found = [rename(name) if callable(rename) else rename.get(name, name) for name in names]
-    for name, new in zip(names, found):
-        if not isinstance(new, str | None):
-            raise CheckpointError(
-                f"rename must give a string or None, but gave {new!r} for {name!r}"
-            )
-    return found
-
-
-def clash(first: str, second: str, new: str) -> Problem:
-    return Problem((new,), f"both {first!r} and {second!r} are renamed to this")
+_POSITIONAL = ("list", "tuple", "sequence", "deque", "registered")
+_FIXED = ("namedtuple", "foreign")
 
 
 class Matcher:
-    """Gives each place its entry."""
-
-    def __init__(self, inventory: Inventory, places: list[Place], tensors: Tensors) -> None:
-        self._places, self._tensors = places, tensors
-        self._wanted = {path for place in places for path in place.paths}
-        self._by_name = {tensor_name(path): path for x in places for path in x.paths}
-        self._repeats = tuple([f"{tensor_name(x)}." for x in model_ties(inventory.node)])
-        self._problems: list[Problem] = []
-        self.unused: list[Path] = []
-        """The extras in the file that `like` has no place for."""
-
-    def match(
-        self, saved: dict[Path, Entry], rename: Rename, is_plain: bool, partial: bool
+    def __init__(
+        self, tensors: Tensors, classes: ClassFinder, version: int, rename: Rename, partial: bool
     ) -> None:
-        placed = self._placed(saved, rename)
-        untied = []
-        for place in self._places:
-            paths = [path for path in place.paths if path in placed]
-            if paths:
-                place.entry = placed[paths[0]]
-                if text := self._misfit(place.old, place.entry):
-                    self._problems.append(Problem(paths[0], text))
-                text = f"tied to {format_path(paths[0])} in like, but not in the file"
-                untied += [Problem(x, text) for x in paths if self._differ(place.entry, placed[x])]
-            elif not (partial or place.is_optional or (is_plain and not _is_array(place.old))):
-                self._problems.append(Problem(place.paths[0], "missing from the file"))
-        if problems := self._problems + untied:
-            raise CheckpointError(format_problems("matching it to like", problems))
+        self._tensors, self._classes, self.version = tensors, classes, version
+        self._rename, self._partial = rename, partial
+        self.is_whole = version >= 3 and rename is None and not partial
+        """Whether the file alone says what is shared and what is frozen."""
+        self.plans: dict[Any, Plan] = {}
+        """Each container and model, under the `id` of its entry's fields and that of `like`'s."""
+        self.arrays: list[Plan] = []
+        self.extras: list[Plan] = []
+        self.models: list[ModelState] = []
+        self.notes: list[Problem] = []
+        self._used: set[int] = set()
+        self._repeats: list[str] = []
+        self._missing: list[Plan] = []
+        self._has_leftovers = not self.is_whole
 
-    def _placed(self, saved: dict[Path, Entry], rename: Rename) -> dict[Path, Entry]:
-        """Put each of the file's entries under the path that it has in `like`."""
-        placed: dict[Path, Entry] = {}
-        sources: dict[Path, str] = {}
-        names = [_name(path, entry) for path, entry in saved.items()]
-        for (path, entry), name, new in zip(saved.items(), names, renamed(names, rename)):
-            if new is None:
-                continue
-            target = path if new == name and path in self._wanted else self._find(new)
-            if target is None:
-                self._note_unplaced(path if new == name else (new,), entry, new)
-            elif placed.setdefault(target, entry).get("tensor", id(placed[target])) != entry.get(
-                "tensor", id(entry)
+    @functools.cached_property
+    def _names(self) -> Names:
+        return Names(self._root, self._rename, self.version >= 3)
+
+    def match(self, root: Entry, like: Any) -> Plan:
+        self._root = root
+        if like is ABSENT:
+            return self._visit(root, like, (), Scope())
+        first = None if self.version < 3 else root if self._rename is None else self._names.root
+        plan = self._visit(first, like, (), Scope(may_lack=VALUES * (self.version == 0)))
+        found = [(x, misfit(x, self._tensors, self.is_whole)) for x in self.arrays]
+        untied = join_ties(self.arrays, self.extras, self._tensors)
+        found += [(x, None) for x in self._missing]
+        lacking = [x for x, _ in found if x.entry is None and x.scope.may_lack < ALL]
+        leaves = [x for x in self._names.leaves if not x[1].is_code] if self._has_leftovers else []
+        if self._partial and lacking and not any(id(x.fields) in self._used for _, x in leaves):
+            hint = near(tensor_name(lacking[0].path), self._names.asked)
+            raise CheckpointError(f"none of its names is one that like has{hint}; use rename=")
+        problems = [
+            Problem(path, "in the file, but not in like")
+            for path, entry in leaves
+            if id(entry.fields) not in self._used
+            and not tensor_name(path).startswith(tuple(self._repeats))
+        ]
+        problems += [Problem(x.path, text) for x, text in found if text]
+        problems += [Problem(x.path, "missing from the file") for x in lacking if not self._partial]
+        if problems + untied:
+            raise CheckpointError(format_problems("matching it to like", problems + untied))
+        return plan
+
+    def _find(self, path: Path, scope: Scope) -> tuple[Entry | None, Scope]:
+        self._has_leftovers = True
+        is_dropped = tensor_name(path) in self._names.dropped
+        return self._names.find(path), scope.lacking(VALUES * is_dropped)
+
+    def _visit(self, entry: Entry | None, old: Any, path: Path, scope: Scope) -> Plan:
+        if len(path) > MAX_DEPTH + 1:
+            raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
+        if entry is None:
+            entry, scope = self._find(path, scope)
+        if entry and "skipped" in entry.fields and old is not ABSENT and not scope.is_guess:
+            entry, scope = None, scope.lacking(ALL)
+        found = held(old)
+        if found and scope.is_guess:
+            found, old = None, ABSENT
+        is_likes = entry is None or found or not (self.is_whole or scope.is_guess or old is ABSENT)
+        key = (entry and id(entry.fields), id(old) if is_likes else None)
+        if key in self.plans:
+            return self.plans[key]
+        plan, part = Plan(entry, old, path, scope), None if found else opened(old)
+        is_container = entry and entry.kind and not self._is_weight(old, scope)
+        is_kept = part and not is_container and (not entry or self._has_weights(old, scope))
+        if found or is_container or is_kept:
+            self.plans[key] = plan
+            self.plans.setdefault(entry and id(entry.fields), plan)
+            self.plans.setdefault(None if scope.is_guess else id(old), plan)
+        if found:
+            self._model(plan, *found)
+        elif entry and is_container:
+            self._container(plan, entry, part)
+        elif part and is_kept:
+            self._kept(plan, part)
+        else:
+            self._leaf(plan)
+        return plan
+
+    def _is_weight(self, old: Any, scope: Scope) -> bool:
+        is_array = scope.weights == ARRAYS and owner(type(old)) is not None
+        return not scope.is_guess and (is_array or isinstance(old, Variable))
+
+    def _has_weights(self, old: Any, scope: Scope) -> bool:
+        if scope.is_guess:
+            return False
+        found = Inventory(old)
+        is_any = any(self._is_weight(x, scope) for x in found.leaves)
+        return is_any or bool(found.holders() or found.models) or holds_variables(old)
+
+    def _leaf(self, plan: Plan) -> None:
+        if plan.entry and (plan.entry.parts or plan.entry.kind or "trains" in plan.entry.fields):
+            self._has_leftovers = True
+            plan.entry = plan.entry if plan.entry.is_code else None
+        if plan.entry:
+            self._used.add(id(plan.entry.fields))
+        plan.backend = plan.backend or owner(type(plan.array))
+        if plan.scope.is_guess:
+            return
+        if plan.backend or isinstance(plan.old, Variable) or "tensor" in _fields(plan.entry):
+            self.arrays.append(plan)
+        elif not (plan.entry or plan.scope.may_lack or is_code(plan.old)):
+            self._missing.append(plan)
+
+    def _kept(self, plan: Plan, part: Container) -> None:
+        """Plan a container of `like`'s that the file lacks, though it may have the names inside."""
+        plan.entry, scope = None, plan.scope.inside(part.kind)
+        if self.version < 3:  # Such a file holds no more than a nest's leaves.
+            scope = scope.lacking(ALL if part.kind in OPAQUE else VALUES * (part.kind in MODULES))
+        if part.kind in OPAQUE and scope.may_lack == ALL and not holds_variables(plan.old):
+            return
+        if part.kind == "foreign" and not part.children:  # It may stand for a tied variable.
+            self._repeats.append(f"{tensor_name(plan.path)}.")
+        children = []
+        for key, child in zip(part.steps, part.children):
+            inner = scope.lacking(ALL * (key == FROZEN))
+            children.append((key, self._visit(None, child, (*plan.path, key), inner)))
+        if part.kind in KEYED:
+            children = [children[index] for index in part.order or ()]
+        self._fill(plan, part, children, part, {})
+
+    def _container(self, plan: Plan, entry: Entry, part: Container | None) -> None:
+        self._used.add(id(entry.fields))
+        kind, cls = self._class(plan, entry, part)
+        scope, parts, path = plan.scope.inside(kind), list(entry.parts), plan.path
+        olds = dict(zip(part.steps, part.children)) if part else {}
+        if not (part and cls is part.cls):
+            scope, part = scope._replace(is_guess=plan.old is not ABSENT or scope.is_guess), None
+        elif self.is_whole:
+            olds.pop(FROZEN, None)
+        elif kind in MODULES:
+            self._used |= {id(x.fields) for key, x in parts if key == FROZEN}
+            parts = [(key, x) for key, x in parts if key != FROZEN]
+        keys, template = {key for key, _ in parts}, next(reversed(olds.values()), ABSENT)
+        lacking = [] if scope.is_guess else [key for key in olds if key not in keys]
+        is_record = bool(part and keys != olds.keys() and self._is_record(plan, entry, kind))
+        if is_record and (kind in _FIXED or kind in _POSITIONAL):
+            self._has_leftovers = True
+            return self._kept(plan, part)  # type: ignore[arg-type]
+        if keys != olds.keys() and kind in _POSITIONAL:
+            scope = scope._replace(weights=VARIABLES, is_shifted=True)
+        if not is_record:
+            lacking = [x for x in lacking if self._keeps(kind, olds[x], (*path, x), scope)]
+        kept = [
+            (x, self._visit(None, olds[x], (*path, x), scope.lacking(ALL * (x == FROZEN))))
+            for x in lacking
+        ]
+        children, guess = [], scope._replace(is_guess=True, is_shifted=True)
+        for index, (key, child) in enumerate(parts):
+            if key in olds and not (scope.is_guess and "skipped" in child.fields):
+                is_aligned = kind == "foreign" and part and part.steps[index:][:1] == (key,)
+                old = part.children[index] if part and is_aligned else olds[key]
+                children.append((key, self._visit(child, old, (*path, key), scope)))
+            elif is_record and (
+                child.is_pruned
+                or child.is_code
+                or child.weights >= scope.weights
+                or id(child.fields) in self._used
+                and "id" not in child.fields
             ):
-                self._problems.append(clash(sources[target], name, new))
+                self._has_leftovers = True
+            elif "skipped" not in child.fields or kind not in (*KEYED, *MODULES, "plain"):
+                old = ABSENT if kind in ATTRIBUTED or is_record else template
+                children.append((key, self._visit(child, old, (*path, key), guess)))
+        order = entry.fields.get("order")
+        saved = Container(
+            kind, cls, (), None, order and tuple(order), part.data if part else ABSENT
+        )
+        return self._fill(plan, saved, children + kept, part, dict(entry.own))
+
+    def _is_record(self, plan: Plan, entry: Entry, kind: str) -> bool:
+        """Tell a container whose keys are part of the program from one whose keys are data."""
+        if plan.scope.is_guess or (kind in _POSITIONAL and entry.kind in _POSITIONAL):
+            return entry.is_pruned and not plan.scope.is_guess
+        is_named = kind in (*ATTRIBUTED, "namedtuple", *_POSITIONAL) or entry.is_pruned
+        return is_named or self._has_weights(plan.old, plan.scope.inside(kind))
+
+    def _keeps(self, kind: str, old: Any, path: Path, scope: Scope) -> bool:
+        """Tell whether an item that the file's container lacks stays in the result."""
+        if self._rename is not None and self._names.find(path):
+            return True
+        return self._partial and (
+            kind in KEYED or self._has_weights(old, scope._replace(weights=ARRAYS))
+        )
+
+    def _fill(
+        self, plan: Plan, part: Container, children: Any, own: Container | None, saved: Any
+    ) -> None:
+        olds, scope = (own and own.attributes) or {}, plan.scope.inside("plain").lacking(ALL)
+        attributes = {
+            name: self._visit(saved.get(name), olds.get(name, ABSENT), (*plan.path, name), scope)
+            for name in (saved if self.is_whole and plan.entry else {**olds, **saved})
+            if name in olds or "skipped" not in saved[name].fields
+        }
+        keys, plans = zip(*children) if children else ((), ())
+        order = tuple(range(len(keys))) if part.kind in KEYED else part.order
+        keys = None if part.kind in _POSITIONAL else keys
+        plan.part = Container(part.kind, part.cls, plans, keys, order, part.data, attributes)
+
+    def _class(self, plan: Plan, entry: Entry, part: Container | None) -> tuple[str, Any]:
+        """Take the class of `like`'s container, unless that is data which took another form."""
+        kind, name = str(entry.kind), entry.fields.get("class")
+        if part and part.cls.__qualname__ == (name or kind).rpartition(":")[2]:
+            return part.kind, part.cls
+        own = None if plan.scope.is_guess else part
+        is_alike = own and (own.kind in _POSITIONAL) == (kind in _POSITIONAL)
+        if own and ((is_alike and not plan.path) or self._has_weights(plan.old, plan.scope)):
+            return own.kind, own.cls
+        try:
+            with distrusting(plan.path):
+                cls = BUILT_IN[kind] if name is None else self._classes.find(name)
+                if kind_of(cls) != kind:
+                    raise needs_like(f"{name} was saved as a {kind} container, and is not one now;")
+        except NeedsLike:
+            if not (own and is_alike):
+                raise
+            return own.kind, own.cls
+        return kind, cls
+
+    def _model(self, plan: Plan, backend: Backend, state: ModelState) -> None:
+        saved, entry = dict(plan.entry.parts if plan.entry else ()), plan.entry
+        is_listed = self.is_whole and "model" in _fields(entry)
+        self._has_leftovers |= not (is_listed and saved.keys() <= {*state.variables, *state.extras})
+        if entry and "tensor" not in entry.fields:
+            self._used.add(id(entry.fields))
+        plan.entry = None
+        self.models.append(state)
+        for name, native in {**state.unsaved, **state.variables, **state.extras}.items():
+            path, found, scope = (*plan.path, name), saved.get(name), plan.scope
+            if not (found or is_listed):
+                found, scope = self._find(path, scope)
+            is_optional = name in state.optional or name not in {**state.variables, **state.extras}
+            if is_optional or "skipped" in _fields(found):
+                found, scope = None if "skipped" in _fields(found) else found, scope.lacking(ALL)
+            if name not in state.extras:
+                self._leaf(Plan(found, value_of(native), path, scope, None, backend, native))
+            elif found:
+                self._used.add(id(found.fields))
+                inner = Scope(is_guess=True, extra_of=backend)
+                value = self._visit(found.inner or found, native.value, path, inner)
+                self.extras.append(Plan(found, native, path, scope, backend=backend, native=value))
             else:
-                sources[target] = name
-        return placed
-
-    def _find(self, name: str) -> Path | None:
-        for _, backend in () if name in self._by_name else active_backends():
-            name = hosting_of(backend).models.plain_name(name)
-        return self._by_name.get(name)
-
-    def _note_unplaced(self, path: Path, entry: Entry, name: str) -> None:
-        if "tree" in entry:
-            self.unused.append(path)
-        elif "model" not in entry and not name.startswith(self._repeats):
-            self._problems.append(Problem(path, "in the file, but not in like"))
-
-    def _misfit(self, old: Any, entry: Entry) -> str | None:
-        if isinstance(old, Extra):
-            return None
-        found = inspect(unpacked(old)[0])
-        if "tensor" in entry:
-            shape = self._tensors.shape(entry)
-            if found is None or not shape_fits(shape, found.shape or (), {}):
-                has = type(old).__name__ if found is None else f"shape {found.shape}"
-                return f"the file has shape {shape}, but like has {has}"
-        elif "tree" in entry or (
-            found
-            and _is_array(old)
-            and (found.shape or not isinstance(entry["value"], int | float))
-        ):
-            return "the file has no array here, but like has one"
-        return None
-
-    def _differ(self, first: Entry, second: Entry) -> bool:
-        """Other tools write a tied variable under each of its names."""
-        if first is second or "tensor" not in first or "tensor" not in second:
-            return first is not second
-        return bool(first["tensor"] != second["tensor"]) and self._sum(first) != self._sum(second)
-
-    def _sum(self, entry: Entry) -> Any:
-        host = self._tensors.host(entry)
-        data: Any = repr(host.tolist()).encode() if "text" in entry else host.reshape(-1).view("u1")
-        import hashlib  # Slow to import, and few programs need it.
-
-        return host.dtype, host.shape, hashlib.sha256(data).digest()
+                self.extras.append(lacking := Plan(None, native, path, scope, backend=backend))
+                if self.version in (1, 2) and not self._partial:
+                    self.notes.append(Problem(path, "missing from the file, so like keeps its own"))
+                elif scope.may_lack < (VALUES if self.version else ALL):
+                    self._missing.append(lacking)
 
 
-def _name(path: Path, entry: Entry) -> str:
-    """A tensor's name is its path's, with a number after it if that was taken."""
-    name, own = tensor_name(path), str(entry.get("tensor"))
-    return own if own.startswith(f"{name}#") else name
-
-
-def _is_array(leaf: Any) -> bool:
-    found = inspect(leaf)
-    return found is not None and not found.is_number
+def _fields(entry: Entry | None) -> dict[str, Any]:
+    return entry.fields if entry else {}

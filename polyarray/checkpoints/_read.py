@@ -1,197 +1,171 @@
-"""Checks a file's JSON description, which may be corrupt, and turns it into a structure."""
+"""Checks a file's JSON description, which may be corrupt, and turns it into entries."""
 
 import contextlib
 import dataclasses
-import types
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from polyarray._errors import CheckpointError, Path, located
-from polyarray._tree import (
-    CONTAINER_KINDS,
-    MAX_DEPTH,
-    Constant,
-    Container,
-    Leaf,
-    Method,
-    Node,
-    Tie,
-    container_kind,
-    node_of,
-    python_engine,
-)
-from polyarray.checkpoints import _values
-from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
+from polyarray._tree import CONTAINER_KINDS, MAX_DEPTH
+from polyarray.checkpoints._classes import NeedsLike
 from polyarray.checkpoints._file import corrupt
-from polyarray.checkpoints._format import BUILT_IN
-from polyarray.schema import NestSchema
+from polyarray.checkpoints._format import ATTRIBUTED, KEYED, MODULES, OPAQUE
 
-Entry = dict[str, Any]
+ARRAYS, VARIABLES = 1, 2
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(["tensor", "kind", "class", "method"], str),
+    **dict.fromkeys(["children", "keys", "order", "text", "packed", "trains"], list),
+    **dict.fromkeys(["variable", "model", "extras", "attributes", "own"], dict),
+    **dict.fromkeys(["id", "ref", "tie", "of"], int),
+}
 
 
-class Contents(NamedTuple):
-    """What a file holds, as far as that can be told without its classes."""
+@dataclasses.dataclass(eq=False, slots=True)
+class Entry:
+    """What a file has in one place, or in several if they held the same object."""
 
-    leaves: list[tuple[Path, Entry]]
-    by_path: dict[Path, Entry]
-    """Also the other paths of tied Variables, and the variables and extras of native models."""
+    fields: dict[str, Any]
+    parts: Collection[tuple[Any, "Entry"]] = ()
+    """A container's children, or a model's variables and extras, each with its key."""
+    own: Collection[tuple[str, "Entry"]] = ()
+    """The attributes of an instance of a container's subclass."""
+    inner: "Entry | None" = None
+    """The object of a method, or the value of an extra."""
+    weights: int = 0
+    """Whether it holds `VARIABLES`, or else `ARRAYS` outside any Module or plain object."""
+    is_pruned: bool = False
+    """Whether `rename=` took some of its parts away."""
+
+    @property
+    def kind(self) -> str | None:
+        return self.fields.get("kind")
+
+    @property
+    def is_code(self) -> bool:
+        value = self.fields.get("value")
+        is_marker = isinstance(value, dict) and "marker" in value
+        return is_marker or "method" in self.fields or "skipped" in self.fields
 
 
 @contextlib.contextmanager
-def distrusting() -> Iterator[None]:
+def distrusting(path: Path = ()) -> Iterator[None]:
     """Report whatever a malformed description makes the code inside raise as corruption."""
     try:
         yield
+    except NeedsLike as error:
+        raise located(error, path) from None
     except CheckpointError:
         raise
     except RecursionError:
         raise corrupt("it is nested too deeply") from None
     except Exception as error:
-        raise corrupt(f"{type(error).__name__}: {error}") from error
+        raise located(corrupt(f"{type(error).__name__}: {error}"), path) from error
 
 
-class Description:
-    def __init__(self, root: Entry, classes: ClassFinder) -> None:
-        self._root = root
-        self._classes = classes
+def parse(root: Any, tensors: Collection[str], version: int, key: Callable[[Any], Any]) -> Entry:
+    """Give the root's entry, and check that the entries use each of the file's tensors."""
+    parser = _Parser(version, key)
+    with distrusting():
+        entry = parser.entry(root, (), None)
+    if not all(x.fields for x in parser.shared.values()):
+        raise corrupt("a reference points at nothing")
+    used = {*parser.tensors, *parser.in_models}
+    if absent := used - set(tensors):
+        raise corrupt(f"it points at the missing tensor {min(absent)!r}")
+    if unused := set(tensors) - used:
+        raise corrupt(f"it has no place for the tensor {min(unused)!r}")
+    if len(set(parser.tensors)) != len(parser.tensors):
+        raise corrupt("two places share one tensor")
+    return entry
 
-    def contents(self, tensors: list[str] | None = None) -> Contents:
-        """List the leaves, and check that they use each of the file's tensors, if given."""
-        found = Contents([], {})
-        self._list(self._root, (), found)
-        if tensors is None:
-            return found
-        leaves = [entry for _, entry in found.leaves]
-        for extra in [entry for entry in found.by_path.values() if "tree" in entry]:
-            leaves += [entry for _, entry in self.inner(extra["tree"]).contents().leaves]
-        own = [entry["tensor"] for entry in leaves if "tensor" in entry]
-        used = {*own, *[entry["tensor"] for entry in found.by_path.values() if "tensor" in entry]}
-        if absent := used - set(tensors):
-            raise corrupt(f"it points at the missing tensor {min(absent, key=str)!r}")
-        if unused := set(tensors) - used:
-            raise corrupt(f"it has no place for the tensor {min(unused)!r}")
-        if len(set(own)) != len(own):
-            raise corrupt("two places share one tensor")
-        return found
 
-    def inner(self, root: Entry) -> "Description":
-        return Description(root, self._classes)
+class _Parser:
+    def __init__(self, version: int, key: Callable[[Any], Any]) -> None:
+        self._version, self._key = version, key
+        self._leaves: list[Entry] = []
+        self.shared: dict[int, Entry] = {}
+        self.tensors: list[str] = []
+        self.in_models: list[str] = []
 
-    def _list(self, entry: Entry, path: Path, found: Contents) -> None:
-        for name, tensor in entry.get("model", {}).items():
-            found.by_path[(*path, name)] = {"tensor": tensor}
-        for name, extra in entry.get("extras", {}).items():
-            trains = [x if x is None else str(x) for x in extra["trains"]]
-            found.by_path[(*path, name)] = {"tree": extra["tree"], "trains": trains}
-        if "tensor" in entry or "value" in entry:
-            found.leaves.append((path, entry))
-            found.by_path[path] = entry
-        elif "tie" in entry:
-            index = entry["tie"]
-            known = type(index) is int and 0 <= index < len(found.leaves)
-            if not known or "variable" not in found.leaves[index][1]:
+    def entry(self, data: Any, path: Path, module: Entry | None) -> Entry:
+        if not isinstance(data, dict | list):
+            return Entry({"value": data})
+        assert isinstance(data, dict), "an entry is a list"
+        for name, value in data.items():
+            if not isinstance(value, _TYPES.get(name, object)):
+                raise corrupt(f"the field {name!r} is malformed")
+        if "ref" in data:
+            return self.shared.setdefault(data["ref"], Entry({}))
+        if "tie" in data:
+            index = data["tie"]
+            if not 0 <= index < len(self._leaves) or "variable" not in self._leaves[index].fields:
                 raise corrupt("a tie points at no Variable")
-            found.by_path[path] = found.leaves[index][1]
-        elif "static" not in entry and "method" not in entry:
-            if len(path) == MAX_DEPTH:
-                raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
-            for key, child in zip(self._keys(entry, path), entry["children"]):
-                self._list(child, (*path, key), found)
-
-    def _keys(self, entry: Entry, path: Path) -> tuple[Any, ...]:
-        count = len(entry["children"])
-        if "keys" not in entry:
-            return tuple(range(count))
-        keys = tuple([self.value(key, path) for key in entry["keys"]])
-        if len(keys) != count or (entry["kind"] != "foreign" and len(set(keys)) != count):
-            raise corrupt("a container's keys don't match its children")
-        return keys
-
-    def value(self, data: Any, path: Path, with_classes: bool = True) -> Any:
-        try:
-            return _values.decode(data, self._classes if with_classes else None, self._nest_schema)
-        except NeedsLike as error:
-            raise located(error, path) from None
-
-    def _nest_schema(self, root: Entry) -> NestSchema:
-        inner = self.inner(root)
-        leaves = [self.value(entry["value"], ()) for _, entry in inner.contents([]).leaves]
-        return NestSchema(python_engine().unflatten(inner.node(), leaves))
-
-    def node(self) -> Node:
-        """Give the structure, once `contents` has passed. This needs the classes."""
-        return self._node(self._root, (), None)
-
-    def _node(self, entry: Entry, path: Path, module: type | None) -> Node:
-        if "tensor" in entry or "value" in entry:
-            if "variable" not in entry:
-                return node_of(Leaf())
-            name, trainable = entry["variable"]["name"], entry["variable"]["trainable"]
-            if not (isinstance(name, str | None) and isinstance(trainable, bool)):
-                raise corrupt("a Variable is malformed")
-            return node_of(Leaf((name, trainable)))
-        if "tie" in entry:
-            return node_of(Tie(entry["tie"]))
-        if "static" in entry:
-            return node_of(Constant(self.value(entry["static"], path)))
-        if "method" in entry:
-            function = getattr(module, entry["method"], None)
-            if not isinstance(function, types.FunctionType):
-                raise located(needs_like(f"there is no method {entry['method']!r};"), path)
-            return node_of(Method(function))
-        kind, cls, keys = entry["kind"], self._class(entry, path), self._keys(entry, path)
-        self._check_fields(kind, cls, keys, path)
-        module = cls if kind in ("module", "object") else module
-        children = []
-        for key, child in zip(keys, entry["children"]):
-            children.append(self._node(child, (*path, key), module))
-        data = None
-        if kind in ("mapping", "registered", "foreign"):
-            # A framework may call what it finds in its data, so the file names no class there.
-            data = self.value(entry["aux"], path, with_classes=kind != "foreign")
-        attributes = {name: self.value(x, path) for name, x in entry.get("attributes", {}).items()}
-        _check_names(attributes)
-        own_keys = keys if "keys" in entry else None
-        return node_of(
-            Container(kind, cls, tuple(children), own_keys, _order(entry), data, attributes)
-        )
-
-    def _class(self, entry: Entry, path: Path) -> Any:
-        if entry["kind"] not in CONTAINER_KINDS:
-            raise corrupt(f"there is no kind of container {entry['kind']!r}")
-        try:
-            cls = BUILT_IN.get(entry["kind"]) or self._classes.find(entry["class"])
-        except NeedsLike as error:
-            raise located(error, path) from None
-        if container_kind(cls) != entry["kind"]:
-            text = f"{entry['class']} was saved as a {entry['kind']} container, and is not one now;"
-            raise located(needs_like(text), path)
-        return cls
-
-    def _check_fields(self, kind: str, cls: Any, keys: tuple[Any, ...], path: Path) -> None:
-        if kind == "namedtuple":
-            fits = keys == cls._fields
-        elif kind == "dataclass":
-            fits = all(field.name in keys for field in dataclasses.fields(cls) if field.init)
+            return self._leaves[index]
+        entry = self.shared.setdefault(data["id"], Entry({})) if "id" in data else Entry({})
+        if entry.fields or len(data.keys() & {*_FORMS}) != 1:
+            raise corrupt("an entry is malformed")
+        entry.fields = data
+        if "kind" in data:
+            self._container(entry, path, module)
+        elif "method" in data:
+            entry.inner = self.shared.setdefault(data["of"], Entry({})) if "of" in data else module
         else:
-            fits = True
-        if not fits:
-            text = f"{cls.__qualname__} has other fields than the saved {', '.join(map(str, keys))}"
-            raise located(CheckpointError(text), path)
-        if kind in ("dataclass", "module", "object"):
-            _check_names(keys)
+            self._leaf(entry, path, module)
+        return entry
+
+    def _leaf(self, entry: Entry, path: Path, module: Entry | None) -> None:
+        data = entry.fields
+        if "static" in data:
+            data["value"] = data["static"]
+        elif self._version < 3:  # Such a file has "value" only for a nest's leaves.
+            self._leaves.append(entry)
+            is_float = type(data.get("value")) is float and module and module.kind == "object"
+            data["filled"] = "value" in data and "variable" not in data and not is_float
+        if "tensor" in data:
+            self.tensors.append(data["tensor"])
+            entry.weights = ARRAYS
+        if "variable" in data:
+            name, trainable = data["variable"]["name"], data["variable"]["trainable"]
+            if not (isinstance(name, str | None) and isinstance(trainable, bool | None)):
+                raise corrupt("a Variable is malformed")
+        parts = []
+        for name, tensor in data.get("model", {}).items():
+            self.in_models += [] if tensor is None else [tensor + ""]
+            parts.append((name, Entry({"skipped": True} if tensor is None else {"tensor": tensor})))
+        for name, extra in data.get("extras", {}).items():
+            trains = [x and x + "" for x in extra["trains"]]
+            leaves, self._leaves = self._leaves, []  # A tie's index doesn't count these.
+            inner = self.entry(extra["tree"], (*path, name), None)
+            self._leaves = leaves
+            is_skipped = "skipped" in inner.fields
+            parts.append((name, inner if is_skipped else Entry({"trains": trains}, inner=inner)))
+        entry.parts = parts
+        entry.weights = VARIABLES if "variable" in data or "model" in data else entry.weights
+
+    def _container(self, entry: Entry, path: Path, module: Entry | None) -> None:
+        data, kind, count = entry.fields, entry.kind, len(entry.fields["children"])
+        if kind not in CONTAINER_KINDS and kind not in OPAQUE:
+            raise corrupt(f"there is no kind of container {kind!r}")
+        if len(path) >= MAX_DEPTH:
+            raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
+        with distrusting(path):
+            keys = [self._key(x) for x in data["keys"]] if "keys" in data else range(count)
+        if len(keys) != count or (len(set(keys)) != count and kind != "foreign"):
+            raise corrupt("a container's keys don't match its children")
+        order = data["order"] if kind in KEYED else data.get("order", range(count))
+        if sorted(order) != list(range(count)):
+            raise corrupt("a mapping's order is malformed")
+        own = {name: {"static": x} for name, x in data.get("attributes", {}).items()}
+        own |= data.get("own", {})
+        if not all(type(x) is str for x in (keys if kind in ATTRIBUTED else ())):
+            raise corrupt("an attribute's name is malformed")
+        module, parts = entry if kind in MODULES else module, []
+        for key, child in zip(keys, data["children"]):
+            parts.append((key, self.entry(child, (*path, key), module)))
+        entry.parts = [parts[index] for index in order] if kind in KEYED else parts
+        entry.own = [(name, self.entry(x, (*path, name), None)) for name, x in own.items()]
+        weights = max([x.weights for _, x in parts], default=0)
+        entry.weights = 0 if weights == ARRAYS and kind in (*MODULES, *OPAQUE) else weights
 
 
-def _check_names(names: Iterable[Any]) -> None:
-    if not all(type(name) is str and name != "__class__" for name in names):
-        raise corrupt("an attribute's name is malformed")
-
-
-def _order(entry: Entry) -> tuple[int, ...] | None:
-    kind = entry["kind"]
-    if kind not in ("dict", "mapping") and not (kind == "foreign" and "order" in entry):
-        return None
-    order = tuple(entry["order"])
-    if sorted(order) != list(range(len(entry["children"]))):
-        raise corrupt("a mapping's order is malformed")
-    return order
+_FORMS = ("tensor", "value", "static", "kind", "method", "skipped")

@@ -1,8 +1,8 @@
-"""Turns a nest into named tensors and a JSON description."""
+"""Turns a value into named tensors and a JSON description."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,191 +11,243 @@ from polyarray._errors import (
     ConversionError,
     NestError,
     Path,
+    Problem,
     format_path,
-    located,
+    format_problems,
 )
-from polyarray._tree import (
-    Constant,
-    Container,
-    Leaf,
-    Method,
-    Node,
-    Tie,
-    container_of,
-    engine,
-    part_of,
-)
+from polyarray._tree import FILLED, MAX_DEPTH, Container, engine
 from polyarray.backend import Array, Extra, HostArray, ModelState, owner
-from polyarray.checkpoints import _file, _tensors, _values
+from polyarray.checkpoints import _file, _streams, _tensors, _values
 from polyarray.checkpoints._classes import class_name
+from polyarray.checkpoints._code import why_not_code
 from polyarray.checkpoints._disk import as_path
-from polyarray.checkpoints._format import BUILT_IN, tensor_name
-from polyarray.checkpoints._held import Held, held_in, value_of
-from polyarray.checkpoints._loss import holds_arrays, holds_state
+from polyarray.checkpoints._format import BUILT_IN, MODULES, OPAQUE, tensor_name
+from polyarray.checkpoints._names import near
+from polyarray.checkpoints._opening import filled, held, opened, value_of
 from polyarray.schema import NestSchema
-from polyarray.state import Inventory, identity
+from polyarray.state import Variable, identity
 
-_MOST_NAMED = 12
+Skip = str | Iterable[str | Path] | None
+_Json = dict[str, Any]
 
 
-def save(path: Any, tree: Any, *, metadata: Mapping[str, str] | None = None) -> None:
+def save(
+    path: Any, tree: Any, *, skip: Skip = None, metadata: Mapping[str, str] | None = None
+) -> None:
     """Write a nest or a Module to one safetensors file, making its folders if need be.
 
-    A save that fails leaves the file that was there whole. State that the file can't hold gives a
-    warning with its path.
+    State that the file can't hold is refused. A save that fails leaves the old file whole.
 
     Args:
         path: The file.
-        tree: Any nest or Module, which may hold a framework's own models and optimizers.
+        tree: Any nest or Module. It may hold deques, sets, random generators, plain objects and a
+            framework's own models and optimizers.
+        skip: A path to leave out with all that is under it, such as `"agent.log"`, or several.
         metadata: Strings to add to the file's header, such as `{"format": "pt"}`.
 
-    >>> pa.save("state.safetensors", {"w": np.ones(2), "step": 7})
+    >>> pa.save("state.safetensors", {"w": np.ones(2), "batches": iter([])}, skip="batches")
+    >>> pa.load("state.safetensors")
+    {'w': array([1., 1.])}
     """
     file = as_path(path)
     try:
-        header = _file.checked_metadata(metadata)
-        inventory = Inventory(tree)
-        writer = _Writer(held_in(inventory))
-        description = writer.whole(inventory)
-        if writer.left_out:
-            found = ", ".join(writer.left_out[:_MOST_NAMED])
-            more = len(writer.left_out) - _MOST_NAMED
-            warnings.warn(
-                f"{file} will lack {found}{f' and {more} more' * (more > 0)}; loading takes it "
-                "from like=. To save it, keep it in Variables, containers, dataclasses or Modules; "
-                "to leave it out, give its attribute a name that ends in '_'",
-                stacklevel=2,
-            )
-        _file.write(file, writer.tensors, description, writer.version, header)
+        header, writer = _file.checked_metadata(metadata), _Writer(_spellings(skip))
+        description = writer.whole(tree)
+        _file.write(file, writer.tensors, description, header)
     except (CheckpointError, ConversionError, NestError) as error:
         raise CheckpointError(f"can't save {file}: {error}") from error.__cause__
 
 
-def _encode(value: Any) -> Any:
-    def nest_schema(schema: Any) -> Any:
-        if type(schema) is not NestSchema:
-            return None
-        return {"nest_schema": _Writer([]).nest(schema._leaves(), schema._node, ())}
+def _spellings(skip: Any) -> set[str]:
+    several = isinstance(skip, Iterable) and not isinstance(skip, str | bytes)
+    paths = list(skip) if several else [] if skip is None else [skip]
+    for path in paths:
+        if not isinstance(path, str | tuple | list | int | np.integer):
+            raise CheckpointError(f"skip takes paths such as 'agent.log', found {path!r}")
+    return {tensor_name(tuple(x) if isinstance(x, tuple | list) else (x,)) for x in paths}
 
-    return _values.encode(value, nest_schema)
+
+class _Scope(NamedTuple):
+    """The nearest Module or plain object around a place."""
+
+    depth: int
+    filled: Mapping[Path, Any]
 
 
 class _Writer:
-    def __init__(self, held: list[Held]) -> None:
+    def __init__(self, skip: set[str]) -> None:
         self.tensors: dict[str, HostArray] = {}
-        self.left_out: list[str] = []
-        """The places that may hold state, but can't be written."""
-        self.version = 1
-        """The oldest version of the format that has all that was written."""
-        self._leaves: Iterator[Any] = iter(())
-        self._held = {id(x.value): x for x in held}
+        self._skip, self._skipped = skip, set[str]()
+        self._spelt: list[str] = []
+        self._problems: list[Problem] = []
+        self._seen: dict[int, tuple[Any, _Json]] = {}
+        """The entry of each object that can change. This keeps it alive, so that its id holds."""
+        self._unmade: set[int] = set()
+        """The containers on the way here that can only be made after their parts."""
         self._names: dict[int, str] = {}
         """The tensor of each of the framework's variables."""
-        self._extras: list[tuple[dict[str, Any], str, Extra, Path]] = []
+        self._arrays: list[Array] = []
+        """Keeps each array alive, or another could take its id."""
+        self._ids = 0
+        self._later: list[Callable[[], object]] = []
+        """What can only be written once it is known what else the file holds."""
 
-    def whole(self, inventory: Inventory) -> dict[str, Any]:
-        description = self.nest(inventory.leaves, inventory.node, ())
-        # These come last, since they name the tensors of the variables that they train.
-        for entry, name, extra, path in self._extras:
-            self._add_extra(entry, name, extra, path)
-        return description
+    def whole(self, tree: Any) -> _Json:
+        description = self._entry(tree, (), None)
+        for finish in self._later:
+            finish()
+        for name in sorted(self._skip - self._skipped):
+            if not name.startswith(tuple(f"{x}{step}" for x in self._skipped for step in ".[")):
+                hint = near(name, self._spelt)
+                raise CheckpointError(f"skip names {name!r}, but there is no such path{hint}")
+        if self._problems:
+            raise CheckpointError(
+                f"{format_problems('its state', self._problems)}\nKeep such state in arrays, "
+                "numbers, containers or plain objects, or leave it out on purpose, as with "
+                f"skip={format_path(self._problems[0].path)!r}"
+            )
+        return description if isinstance(description, dict) else {"value": description}
 
-    def _add_extra(self, entry: dict[str, Any], name: str, extra: Extra, path: Path) -> None:
-        count = len(self.tensors)
-        try:
-            tree = self.nest(*engine().flatten(extra.value, None), path)
-        except (CheckpointError, NestError) as error:  # The weights are still worth saving.
-            self.left_out.append(f"{format_path(path)} ({error})")
-            self.tensors = dict(list(self.tensors.items())[:count])
-            return
-        trains = [self._names.get(identity(x)) for x in extra.trains]
-        entry.setdefault("extras", {})[name] = {"tree": tree, "trains": trains}
-        self.version = 2
+    def _skips(self, path: Path) -> bool:
+        if not (self._skip and path):
+            return False
+        self._spelt.append(name := tensor_name(path))
+        found = self._skip & {name, format_path(path)}
+        self._skipped |= found and {*found, name, format_path(path)}
+        return bool(found)
 
-    def nest(self, leaves: list[Any], node: Node, path: Path) -> dict[str, Any]:
-        self._leaves = iter(leaves)
-        return self.describe(node, path)
+    def _entry(self, value: Any, path: Path, scope: _Scope | None) -> Any:
+        if self._skips(path):
+            return {"skipped": True}
+        given = scope.filled.get(path[scope.depth :], self) if scope and scope.filled else self
+        if _values.is_json(value) and given is self:
+            return value
+        is_array = owner(type(value)) is not None and not (scope and isinstance(value, np.generic))
+        if is_array and not (scope and type(value) is np.ndarray):
+            return self._array(value, path)
+        if (key := id(value)) in self._seen:
+            if key in self._unmade:
+                self._problems.append(Problem(path, f"{_values.described(value)} holds itself"))
+            return {"ref": self._id(key)}
+        entry: _Json = {}
+        found = None if is_array else held(value)
+        part = None if found else opened(value)
+        can_change = isinstance(value, Variable | set | bytearray) or _streams.state_of(value)
+        if is_array or found or can_change or (part and not isinstance(value, tuple)):
+            self._seen[key] = value, entry
+        if is_array:
+            entry |= self._array(value, path)
+        elif isinstance(value, Variable):
+            inner = self._entry(value.value, path, None)
+            entry |= inner if isinstance(inner, dict) else {"value": inner}
+            entry["variable"] = dict(zip(("name", "trainable"), value._settings))
+        elif found:
+            self._model(entry, value, found[1], path)
+        elif part:
+            self._container(entry, value, part, path, scope)
+        elif inspect.isroutine(value) and hasattr(value, "__self__"):
+            self._later.append(lambda: self._method(entry, value, path))
+        else:
+            entry["value"] = self._value(value, path)
+        if given is value or (type(given) in (int, float) and repr(given) == repr(value)):
+            entry["filled"] = True
+        return entry
 
-    def describe(self, node: Node, path: Path) -> dict[str, Any]:
-        match part_of(node):
-            case Leaf(None):
-                return self._leaf(path)
-            case Leaf((name, trainable)):
-                return {**self._leaf(path), "variable": {"name": name, "trainable": trainable}}
-            case Tie(index):
-                return {"tie": index}
-            case Method(function):
-                return {"method": getattr(function, "__name__", "")}
-            case Constant(value):
-                return self._other("static", value, path)
-        return self._container(container_of(node), path)
+    def _id(self, key: int) -> Any:
+        self._ids += 1
+        return self._seen[key][1].setdefault("id", self._ids)
 
-    def _container(self, part: Container, path: Path) -> dict[str, Any]:
-        entry: dict[str, Any] = {"kind": part.kind}
-        if part.kind not in BUILT_IN:
+    def _container(
+        self, entry: _Json, value: Any, part: Container, path: Path, scope: _Scope | None
+    ) -> None:
+        if len(path) >= MAX_DEPTH:
+            raise CheckpointError(
+                f"it is more than {MAX_DEPTH} levels deep along {format_path(path[:8])}..."
+            )
+        entry["kind"] = part.kind
+        if part.cls is not BUILT_IN.get(part.kind):
             entry["class"] = class_name(part.cls)
         if part.keys is not None:
-            entry["keys"] = [self._key(key, path) for key in part.keys]
+            entry["keys"] = [self._value(x, path, _values.refuse("the key")) for x in part.keys]
         if part.order is not None:
             entry["order"] = part.order
-        if part.kind in ("mapping", "registered", "foreign"):
-            entry["aux"] = _encode(part.data)
-            if _values.has_marker(entry["aux"]) and holds_arrays(part.data, self._held):
-                self.left_out.append(f"the static data of {format_path(path)}")
-        for name, value in (part.attributes or {}).items():
-            if _values.has_marker(encoded := _encode(value)):
-                self.left_out.append(f"the attribute {name!r} of {format_path(path)}")
-            else:
-                entry.setdefault("attributes", {})[name] = encoded
-        entry["children"] = []
+        if part.kind in ("mapping", "registered", "foreign", "deque"):
+            entry["aux"] = self._value(part.data, path, is_static=True)
+        if part.kind in ("mapping", "sequence"):
+            try:
+                filled(None, part)
+            except NestError as error:
+                self._problems.append(Problem(path, str(error)))
+        if part.kind in ("mapping", "sequence", "registered", "foreign"):
+            self._unmade.add(id(value))
+        if part.kind in (*MODULES, *OPAQUE):
+            scope = _Scope(len(path), vars(value).get(FILLED, {}) if part.kind in MODULES else {})
+        children = entry["children"] = []
         for key, child in zip(part.steps, part.children):
-            entry["children"].append(self.describe(child, (*path, key)))
-        return entry
+            children.append(self._entry(child, (*path, key), scope))
+        for name, child in (part.attributes or {}).items():
+            entry.setdefault("own", {})[name] = self._entry(child, (*path, name), _Scope(0, {}))
+        self._unmade.discard(id(value))
 
-    def _leaf(self, path: Path) -> dict[str, Any]:
-        leaf = next(self._leaves)
-        if owner(type(leaf)) is None:
-            return self._other("value", leaf, path)
-        entry = self._store(leaf, path)
-        self._names.setdefault(id(leaf), entry["tensor"])
-        return {**entry, "scalar": True} if isinstance(leaf, np.generic) else entry
+    def _value(self, value: Any, path: Path, other: Any = None, is_static: bool = False) -> Any:
+        def check(code: Any) -> None:
+            if why := why_not_code(code, self._seen, is_static):
+                self._problems.append(Problem(path, f"{_values.described(code)} {why}"))
 
-    def _other(self, field: str, value: Any, path: Path) -> dict[str, Any]:
-        entry = {field: _encode(value)}
-        if id(value) in self._held:
-            self._add_state(entry, self._held[id(value)].state, path)
-        elif _values.has_marker(entry[field]):
-            is_data = field == "value" and not callable(value)
-            if is_data or holds_state(value, self._held):
-                what = _values.marker(value)["marker"]
-                self.left_out.append(f"{what} at {format_path(path)}")
-        return entry
+        def extension(part: Any) -> Any:
+            if type(part) is NestSchema:
+                tree = engine().unflatten(part._node, part._leaves())
+                return {"nest_schema": _Writer(set()).whole(tree)}
+            self._later.append(lambda: check(part))
+            return {"marker": _values.described(part)}
 
-    def _key(self, key: Any, path: Path) -> Any:
-        encoded = _encode(key)
-        if _values.has_marker(encoded):
-            raise located(CheckpointError(f"the key {key!r} can't be written as JSON"), path)
-        return encoded
-
-    def _add_state(self, entry: dict[str, Any], state: ModelState, path: Path) -> None:
-        entry["model"], seen = {}, set()
-        for name, native in state.variables.items():
-            if (key := identity(native)) not in self._names:
-                self._names[key] = self._store(value_of(native), (*path, name))["tensor"]
-            if key not in seen:
-                seen.add(key)
-                entry["model"][name] = self._names[key]
-        self._extras += [(entry, name, x, (*path, name)) for name, x in state.extras.items()]
-        self.left_out += [f"the state of {name} in {format_path(path)}" for name in state.lost]
-
-    def _store(self, array: Array, path: Path) -> dict[str, Any]:
         try:
-            host, fields = _tensors.to_tensor(array)
-        except (CheckpointError, ConversionError) as error:
-            raise located(CheckpointError(str(error)), path) from error.__cause__
+            return _values.encode(value, other or extension)
+        except CheckpointError as error:
+            self._problems.append(Problem(path, str(error)))
+            return None
+
+    def _method(self, entry: _Json, method: Any, path: Path) -> None:
+        if id(method.__self__) in self._seen:
+            entry.update(method=method.__name__, of=self._id(id(method.__self__)))
+        else:
+            entry["value"] = self._value(method, path)
+
+    def _model(self, entry: _Json, value: Any, state: ModelState, path: Path) -> None:
+        entry.update(value={"marker": _values.described(value)}, model={})
+        seen = set()
+        for name, native in state.variables.items():
+            if self._skips((*path, name)):
+                entry["model"][name] = None
+            elif (key := identity(native)) not in seen:
+                seen.add(key)
+                if key not in self._names:
+                    self._names[key] = self._array(value_of(native), (*path, name))["tensor"]
+                entry["model"][name] = self._names[key]
+        for name in state.lost:
+            if not self._skips((*path, name)):
+                self._problems.append(Problem((*path, name), "its state is not in variables"))
+        if state.extras:
+            self._later.append(lambda: self._extras(entry, state.extras, path))
+
+    def _extras(self, entry: _Json, extras: Mapping[str, Extra], path: Path) -> None:
+        entry["extras"] = {
+            name: {
+                "tree": self._entry(extra.value, (*path, name), None),
+                "trains": [self._names.get(identity(x)) for x in extra.trains],
+            }
+            for name, extra in extras.items()
+        }
+
+    def _array(self, array: Array, path: Path) -> _Json:
         name = tensor_name(path)
         while name in self.tensors or name == "__metadata__":
             name += f"#{len(self.tensors)}"
-        self.tensors[name] = host
-        self.version = 2 if fields else self.version
+        try:
+            self.tensors[name], fields = _tensors.to_tensor(array)
+        except (CheckpointError, ConversionError) as error:
+            self._problems.append(Problem(path, str(error)))
+            return {"tensor": name}
+        self._names.setdefault(id(array), name)
+        self._arrays.append(array)
         return {"tensor": name, **fields}

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import warnings
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from polyarray._errors import CheckpointError
 from polyarray.checkpoints._disk import reading
 from polyarray.checkpoints._file import Reader, not_as_expected, opened
+from polyarray.checkpoints._format import MOST_HEADER_BYTES
 
 _SINGLE = "model.safetensors"
 
@@ -19,26 +19,24 @@ Readers = dict[str, Reader]
 
 
 @contextlib.contextmanager
-def open_tensors(path: Path) -> Iterator[tuple[Readers, Any]]:
-    """Give the tensors, and the description of the nest if there is one."""
+def open_tensors(path: Path) -> Iterator[tuple[Readers, int, Any]]:
+    """Give the tensors, the format's version, and the description of the nest if there is one."""
     path = _choose(path) if os.path.isdir(path) else path
     with contextlib.ExitStack() as stack:
         if (shards := _read_index(path)) is None:
             reader = stack.enter_context(opened(path))
-            yield dict.fromkeys(reader.names, reader), reader.tree
+            yield dict.fromkeys(reader.names, reader), reader.version, reader.tree
             return
         files = {x: _open_shard(stack, path.parent, x) for x in dict.fromkeys(shards.values())}
-        present = {(name, shard) for shard, reader in files.items() for name in reader.names}
         for name, shard in shards.items():
-            if (name, shard) not in present:
+            if name not in files[shard].names:
                 raise CheckpointError(f"the index puts {name!r} in {shard}, which lacks it")
-        if unlisted := sorted(pair for pair in present if pair[0] not in shards):
-            warnings.warn(
-                f"{path} doesn't list {len(unlisted)} of its shards' tensors, such as "
-                f"{unlisted[0][0]!r} in {unlisted[0][1]}; they are not loaded",
-                stacklevel=1,
-            )
-        yield {name: files[shard] for name, shard in shards.items()}, None
+        readers = {name: files[shard] for name, shard in shards.items()}
+        for shard, reader in files.items():
+            for name in reader.names:
+                if name not in shards and readers.setdefault(name, reader) is not reader:
+                    raise CheckpointError(f"the index lacks {name!r}, which {shard} repeats")
+        yield readers, 0, None
 
 
 def _choose(folder: Path) -> Path:
@@ -60,7 +58,9 @@ def _read_index(path: Path) -> dict[str, str] | None:
         content = stream.read(8)
         if content[4:] == bytes(4):  # The length of a safetensors header, whatever the name.
             return None
-        content += stream.read()
+        content += stream.read(MOST_HEADER_BYTES)
+    if len(content) > MOST_HEADER_BYTES:
+        raise CheckpointError(f"the index is longer than {MOST_HEADER_BYTES:,} bytes")
     try:
         index = json.loads(content)
     except (ValueError, RecursionError) as error:

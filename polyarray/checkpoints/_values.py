@@ -1,7 +1,7 @@
 """Writes keys and other Python values as JSON, and reads them back."""
 
+import datetime
 import enum
-import json
 import math
 import pathlib
 import types
@@ -10,45 +10,77 @@ from typing import Any
 
 import numpy as np
 
+from polyarray._errors import CheckpointError
 from polyarray._tree import with_article
 from polyarray.backend import as_dtype, category, native_order
-from polyarray.checkpoints._classes import ClassFinder, class_name, needs_like
+from polyarray.checkpoints import _streams
+from polyarray.checkpoints._classes import ClassFinder, NeedsLike, class_name, needs_like
 from polyarray.checkpoints._file import corrupt
+from polyarray.checkpoints._format import MOST_VALUE_DEPTH
+from polyarray.checkpoints._opening import ABSENT, is_record, opened, rebuilt_record
 from polyarray.schema import VariableSchema
 
-_MAX_DEPTH = 32
 _COLLECTIONS = {cls.__name__: cls for cls in (tuple, list, set, frozenset)}
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "int": lambda text: int(text, 16),
+    "float": float,
+    "bytes": bytes.fromhex,
+    "bytearray": bytearray.fromhex,
+    "numpy_str": np.str_,
+    "path": pathlib.Path,
+    "dtype": as_dtype,
+    "date": datetime.date.fromisoformat,
+    "datetime": datetime.datetime.fromisoformat,
+}
+_FROM_ITEMS: dict[str, Callable[..., Any]] = {
+    **{cls.__name__: cls for cls in (complex, range, slice, datetime.timedelta)},
+    "stream": _streams.from_state,
+    "schema": lambda shape, dtype, low, top: VariableSchema(shape, dtype, minimum=low, maximum=top),
+}
 
 Extension = Callable[[Any], Any]
 
 
-def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
-    """Give plain JSON, or `{tag: data}`. `extension` may encode a value that this can't."""
+def is_json(value: Any) -> bool:
+    cls = type(value)
+    if cls is int:
+        return bool(value.bit_length() <= 2048)  # Python limits the digits that it converts.
+    return value is None or cls in (bool, str) or (cls is float and math.isfinite(value))
 
-    def each(*items: Any) -> list[Any]:
+
+def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
+    """Give plain JSON, or `{tag: data}`. `extension` deals with any other value."""
+
+    def each(*items: Any, extension: Extension = extension) -> list[Any]:
         return [encode(item, extension, depth + 1) for item in items]
 
     cls = type(value)
-    if value is None or cls in (bool, int, str) or (cls is float and math.isfinite(value)):
+    if is_json(value):
         return value
-    if depth >= _MAX_DEPTH:
-        return marker(value)
-    if cls is float:
-        return {"float": repr(value)}
+    if depth >= MOST_VALUE_DEPTH:
+        raise CheckpointError(f"a key or a value is more than {MOST_VALUE_DEPTH} levels deep")
+    if cls in (int, float):
+        return {cls.__name__: hex(value) if cls is int else repr(value)}
     if cls is complex:
         return {"complex": each(value.real, value.imag)}
-    if cls is bytes:
-        return {"bytes": value.hex()}
-    if cls in _COLLECTIONS.values():
-        return {cls.__name__: each(*value)}
-    if cls is dict:
-        return {"dict": each(*value.items())}
+    if cls in (bytes, bytearray):
+        return {cls.__name__: value.hex()}
+    if cls in (set, frozenset):
+        return {cls.__name__: each(*value, extension=refuse("a set's member"))}
+    if cls in (tuple, list, dict):
+        return {cls.__name__: each(*(value.items() if cls is dict else value))}
     if cls in (range, slice):
         return {cls.__name__: each(value.start, value.stop, value.step)}
     if cls is np.str_:
         return {"numpy_str": str(value)}
     if isinstance(value, pathlib.Path):
         return {"path": str(value)}
+    if cls is datetime.date or (
+        cls is datetime.datetime and isinstance(value.tzinfo, datetime.timezone | None)
+    ):
+        return {cls.__name__: value.isoformat()}
+    if cls is datetime.timedelta:
+        return {"timedelta": each(value.days, value.seconds, value.microseconds)}
     if isinstance(value, enum.Enum):
         return {"enum": each(class_name(cls), value.value)}
     if isinstance(value, type):
@@ -60,28 +92,43 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
         return {"array" if cls is np.ndarray else "scalar": [value.dtype.name, value.shape, data]}
     if cls is VariableSchema:
         return {"schema": each(value.shape, value.dtype, value.minimum, value.maximum)}
-    return extension(value) or marker(value)
+    if (state := _streams.state_of(value)) is not None:
+        return {"stream": each(*state, extension=refuse("part of a random generator"))}
+    if is_record(cls) and (part := opened(value)) and not part.attributes:
+        return {"record": each(class_name(cls), dict(zip(part.steps, part.children)))}
+    return extension(value)
 
 
-def marker(value: Any) -> dict[str, str]:
+def refuse(role: str) -> Extension:
+    def fail(value: Any) -> Any:
+        raise CheckpointError(f"{role} is {described(value)}, which can't be written as JSON")
+
+    return fail
+
+
+def described(value: Any) -> str:
     named = isinstance(value, (types.FunctionType, types.BuiltinFunctionType, np.ufunc))
-    kind = with_article(type(value).__qualname__)
-    return {"marker": f"the function {value.__name__}" if named else kind}
+    return f"the function {value.__name__}" if named else with_article(type(value).__qualname__)
 
 
-def has_marker(encoded: Any) -> bool:
-    return isinstance(encoded, dict) and '{"marker":' in json.dumps(encoded)
-
-
-def decode(data: Any, classes: ClassFinder | None, extension: Extension, depth: int = 0) -> Any:
-    """Undo `encode`. Without `classes`, a class is refused."""
+def decode(
+    data: Any, classes: ClassFinder | None, extension: Extension, old: Any = ABSENT, depth: int = 0
+) -> Any:
+    """Undo `encode`. Code comes from `old`, and so does any class if there are no `classes`."""
     if not isinstance(data, (dict, list)):
         return data
-    if depth >= _MAX_DEPTH + 1 or not isinstance(data, dict) or len(data) != 1:
+    if depth > MOST_VALUE_DEPTH or not isinstance(data, dict) or len(data) != 1:
         raise corrupt("a value is malformed, or is nested too deeply")
     [(tag, body)] = data.items()
-    if tag == "marker":
-        raise needs_like(f"{body} could not be saved;")
+    if tag in ("marker", "class") or (tag in ("enum", "record") and classes is None):
+        try:
+            if tag == "class":
+                return _find(classes, body, old)
+            raise needs_like(f"{body if tag == 'marker' else body[0]} is not in the file;")
+        except NeedsLike:
+            if old is ABSENT:
+                raise
+            return old
     if tag == "nest_schema":
         return extension(body)
     if tag in ("array", "scalar"):
@@ -89,29 +136,35 @@ def decode(data: Any, classes: ClassFinder | None, extension: Extension, depth: 
         array = np.frombuffer(bytes.fromhex(digits), as_dtype(dtype)).reshape(shape)
         return array.copy() if tag == "array" else array[()]
     if isinstance(body, str):
-        readers: dict[str, Callable[[str], Any]] = {
-            "float": float,
-            "bytes": bytes.fromhex,
-            "numpy_str": np.str_,
-            "path": pathlib.Path,
-            "dtype": as_dtype,
-            "class": lambda name: _find(classes, name),
-        }
-        return readers[tag](body)
-    items = [decode(item, classes, extension, depth + 1) for item in body]
+        return _FROM_TEXT[tag](body)
+    olds = zip(body, _counterparts(tag, body, old))
+    items = [decode(item, classes, extension, own, depth + 1) for item, own in olds]
+    if tag == "record":
+        return rebuilt_record(_find(classes, items[0], type(old)), items[1])
     if tag == "enum":
-        cls = _find(classes, items[0])
+        cls = _find(classes, items[0], type(old))
         if not issubclass(cls, enum.Enum):
             raise corrupt(f"{items[0]} is not an enumeration")
         return cls(items[1])
-    if tag == "schema":
-        return VariableSchema(items[0], items[1], minimum=items[2], maximum=items[3])
-    if tag in ("complex", "range", "slice"):
-        return {"complex": complex, "range": range, "slice": slice}[tag](*items)
+    if tag in _FROM_ITEMS:
+        return _FROM_ITEMS[tag](*items)
     return {"dict": dict, **_COLLECTIONS}[tag](items)
 
 
-def _find(classes: ClassFinder | None, name: str) -> type:
+def _counterparts(tag: str, body: list[Any], old: Any) -> list[Any]:
+    """Give what `old` has in the place of each item."""
+    if tag == "record" and (part := opened(old)):
+        return [ABSENT, dict(zip(part.steps, part.children))]
+    if tag == "dict" and isinstance(old, dict):
+        keys = [pair["tuple"][0] for pair in body]
+        return [(key, old.get(key, ABSENT)) if is_json(key) else ABSENT for key in keys]
+    fits = tag in ("tuple", "list") and isinstance(old, tuple | list) and len(old) == len(body)
+    return list(old) if fits else [ABSENT] * len(body)
+
+
+def _find(classes: ClassFinder | None, name: str, own: Any) -> type:
+    if isinstance(own, type) and own.__qualname__ == name.partition(":")[2]:
+        return own
     if classes is None:
         raise needs_like(f"a framework's container refers to the class {name};")
     return classes.find(name)

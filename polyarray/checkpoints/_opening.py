@@ -1,0 +1,138 @@
+"""Opens one level of anything whose parts a checkpoint holds, and puts one together again."""
+
+import collections
+import struct
+import sys
+import types
+from typing import Any
+
+from polyarray._tree import (
+    Container,
+    Leaf,
+    container_kind,
+    engine,
+    node_of,
+    part_of,
+)
+from polyarray.backend import Array, Backend, Cell, ModelState, active_backends, hosting_of, owner
+from polyarray.checkpoints._format import ATTRIBUTED
+from polyarray.state import Variable
+
+ABSENT: Any = type("Absent", (), {"__module__": "builtins"})()
+"""Stands where `like` has nothing."""
+
+_POINTER = struct.calcsize("P")
+
+
+def opened(value: Any) -> Container | None:
+    """Describe a container or a plain object, with its own values for children."""
+    cls, is_open = type(value), False
+    if isinstance(value, collections.deque):
+        attributes = dict(getattr(value, "__dict__", ()))
+        return Container("deque", cls, tuple(value), data=value.maxlen, attributes=attributes)
+    if cls in (int, float, str, type(ABSENT)) or owner(cls) or isinstance(value, Variable):
+        return None
+
+    def is_child(part: Any) -> bool:
+        nonlocal is_open
+        was_open, is_open = is_open, is_open or container_kind(type(part)) is not None
+        return was_open
+
+    children, node = engine().flatten(value, is_child)
+    if isinstance(part := part_of(node), Container):
+        return part._replace(children=tuple(children))
+    if not is_plain(cls) or hasattr(value, "__dict__") and "__wrapped__" in vars(value):
+        return None
+    attributes = attributes_of(value)
+    return Container("plain", cls, tuple(attributes.values()), tuple(attributes))
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    state: Any = object.__getstate__(value)
+    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
+
+
+def is_libraries(cls: type) -> bool:
+    package = str(cls.__module__).partition(".")[0]
+    return package in ("polyarray", "keras", "jaxlib", *[name for name, _ in active_backends()])
+
+
+def is_plain(cls: Any) -> bool:
+    """Tell whether an instance is no more than its attributes, and owns nothing to release."""
+    if cls is types.SimpleNamespace:
+        return True
+    for base in cls.__mro__[:-1]:
+        package = str(base.__module__).partition(".")[0]
+        is_standard = package in sys.stdlib_module_names and package not in ("argparse", "typing")
+        if "__del__" in vars(base) or (is_standard and {"__init__", "__new__"} & {*vars(base)}):
+            return False
+    members = [x for base in cls.__mro__ for x in vars(base).values()]
+    slots = sum(isinstance(x, types.MemberDescriptorType) for x in members)
+    room = slots + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
+    has_hidden = cls.__itemsize__ or cls.__basicsize__ > object.__basicsize__ + room * _POINTER
+    is_written_in_c = isinstance(cls.__new__, types.BuiltinFunctionType) and (
+        cls.__new__ is not object.__new__
+    )
+    return not (has_hidden or is_written_in_c or cls.__module__ == "builtins" or is_libraries(cls))
+
+
+def kind_of(cls: type) -> str | None:
+    if issubclass(cls, collections.deque):
+        return "deque"
+    return container_kind(cls) or ("plain" if is_plain(cls) else None)
+
+
+def held(value: Any) -> tuple[Backend, ModelState] | None:
+    """Describe a framework's own model or optimizer."""
+    if type(value).__module__ != "builtins" and not container_kind(type(value)):
+        for _, backend in active_backends():
+            if (state := hosting_of(backend).models.state_of(value)) is not None:
+                return backend, state
+    return None
+
+
+def value_of(native: Array | Cell) -> Array:
+    return native.read() if isinstance(native, Cell) else native
+
+
+def empty(kind: str, cls: Any) -> Any:
+    """Make a container before its parts, which may refer to it. Give `None` if that can't be."""
+    if kind == "deque" or cls is types.SimpleNamespace or kind in ("list", "dict"):
+        return (collections.deque if kind == "deque" else cls).__new__(cls)
+    return object.__new__(cls) if kind in ATTRIBUTED else None
+
+
+def filled(shell: Any, part: Container) -> Any:
+    """Put the children into what `empty` gave."""
+    attributes = part.attributes or {}
+    if shell is None:
+        leaves = (node_of(Leaf()),) * len(part.children)
+        return engine().unflatten(node_of(part._replace(children=leaves)), list(part.children))
+    if part.kind == "deque":
+        collections.deque.__init__(shell, part.children, part.data)
+    elif part.kind == "list":
+        shell.extend(part.children)
+    elif part.kind == "dict":
+        shell.update(zip(part.steps, part.children))
+    else:
+        attributes = dict(zip(part.steps, part.children))
+    for name, value in attributes.items():
+        # A property's setter is code that the saved object didn't run to get this attribute.
+        if isinstance(getattr(type(shell), name, None), types.MemberDescriptorType):
+            object.__setattr__(shell, name, value)
+        else:
+            vars(shell)[name] = value
+    return shell
+
+
+def is_record(cls: Any) -> bool:
+    """Tell a namedtuple or a frozen dataclass, which may be a key or a set's member."""
+    kind = container_kind(cls)
+    return kind == "namedtuple" or (kind == "dataclass" and cls.__dataclass_params__.frozen)
+
+
+def rebuilt_record(cls: Any, fields: dict[str, Any]) -> Any:
+    kind = str(container_kind(cls))
+    if not is_record(cls) or (kind == "namedtuple" and tuple(fields) != cls._fields):
+        raise ValueError(f"{cls.__qualname__} is no record with the fields {', '.join(fields)}")
+    return filled(empty(kind, cls), Container(kind, cls, tuple(fields.values()), tuple(fields)))
