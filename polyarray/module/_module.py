@@ -22,7 +22,7 @@ from polyarray.backend import (
     runs_at_trace_time,
     share_class,
 )
-from polyarray.checkpoints import Rename, load_as, save
+from polyarray.checkpoints import Rename, Skip, load_as, save
 from polyarray.module._text import describe
 from polyarray.nest import leaves
 from polyarray.state import (
@@ -251,16 +251,19 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         """The keys of `state_info_specs`."""
         return [key for key, _ in self.state_info_specs]
 
-    def save(self, path: Any, *, metadata: Mapping[str, str] | None = None) -> None:
+    def save(
+        self, path: Any, *, skip: Skip = None, metadata: Mapping[str, str] | None = None
+    ) -> None:
         """Write a checkpoint, as `pa.save` does.
 
         Args:
             path: The file. Its folders are made if need be.
+            skip: A path to leave out, or several.
             metadata: Strings to add to the file's header.
 
         >>> pa.Module("actor").save("actor.safetensors", metadata={"run": "7"})
         """
-        save(path, self, metadata=metadata)
+        save(path, self, skip=skip, metadata=metadata)
 
     @classmethod
     def load(
@@ -272,22 +275,24 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
         partial: bool = False,
         backend: BackendLike = None,
         device: Any = None,
+        dtype: Any = None,
     ) -> Self:
         """Read a checkpoint of this class or a subclass, as `pa.load` does.
 
         Args:
             path: A file, or a Hugging Face index or folder.
-            like: An instance that supplies the structure and the static values.
+            like: An instance that supplies classes, code and placement.
             rename: Maps a dotted name in the file to that in `like`, or to `None` to skip it.
             partial: Whether `like` may keep what the file lacks.
             backend: Where the arrays go.
             device: Their device.
+            dtype: The dtype to which floating tensors are cast.
 
         >>> pa.Module("actor").save("actor.safetensors")
         >>> pa.Module.load("actor.safetensors").name
         'actor'
         """
-        loaded: Self = load_as(cls, path, like, rename, partial, backend, device)
+        loaded: Self = load_as(cls, path, like, rename, partial, backend, device, dtype)
         return loaded
 
     def throw(self, error_type: type[BaseException], message: str) -> NoReturn:
