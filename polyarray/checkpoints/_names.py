@@ -13,7 +13,7 @@ from polyarray.checkpoints._read import Entry
 
 Rename = Callable[[str], str | None] | Mapping[str, str | None] | None
 
-_MOST_REPEATS = 1_000_000
+_MOST_REPEATS = 100_000
 
 
 def near(name: str, names: Iterable[str]) -> str:

@@ -100,11 +100,16 @@ class _Writer:
             if not name.startswith(tuple(f"{x}{step}" for x in self._skipped for step in ".[")):
                 hint = near(name, self._spelt)
                 raise CheckpointError(f"skip names {name!r}, but there is no such path{hint}")
-        if self._problems:
+        if problems := self._problems:
+            path, text = problems[0]
+            found = (
+                format_problems("it", problems)
+                if problems[1:]
+                else f"at {format_path(path)}: {text}"
+            )
             raise CheckpointError(
-                f"{format_problems('its state', self._problems)}\nKeep such state in arrays, "
-                "numbers, containers or plain objects, or leave it out on purpose, as with "
-                f"skip={format_path(self._problems[0].path)!r}"
+                f"{found}\nKeep state in arrays, numbers, containers or plain objects, or leave it "
+                f"out on purpose, as with skip={format_path(path)!r}"
             )
         return description if isinstance(description, dict) else {"value": description}
 

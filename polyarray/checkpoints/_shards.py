@@ -58,9 +58,9 @@ def _read_index(path: Path) -> dict[str, str] | None:
         content = stream.read(8)
         if content[4:] == bytes(4):  # The length of a safetensors header, whatever the name.
             return None
-        content += stream.read(MOST_HEADER_BYTES)
-    if len(content) > MOST_HEADER_BYTES:
-        raise CheckpointError(f"the index is longer than {MOST_HEADER_BYTES:,} bytes")
+        if os.fstat(stream.fileno()).st_size > MOST_HEADER_BYTES:
+            raise CheckpointError(f"the index is longer than {MOST_HEADER_BYTES:,} bytes")
+        content += stream.read()
     try:
         index = json.loads(content)
     except (ValueError, RecursionError) as error:

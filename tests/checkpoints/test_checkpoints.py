@@ -132,7 +132,7 @@ def test_a_plain_safetensors_file_loads_as_a_dict_or_by_name(path, backend):
         Holder.load(path)
 
 
-def test_like_gives_structure_and_statics_and_the_file_gives_leaves(path, backend):
+def test_like_gives_code_and_the_file_gives_data(path, backend):
     pa.save(path, {"net": Holder(w=pa.variable([1.0]), act=abs, size=1), "step": 9, "fn": abs})
     with pytest.raises(pa.CheckpointError, match=r"at net.act: the function abs .* like="):
         pa.load(path)
@@ -142,7 +142,7 @@ def test_like_gives_structure_and_statics_and_the_file_gives_leaves(path, backen
         "net": Holder(w=pa.variable([0.0], backend=backend), act=min, size=2),
     }
     loaded = pa.load(path, like=like)
-    assert (loaded["step"], loaded["fn"], loaded["net"].act, loaded["net"].size) == (9, max, min, 2)
+    assert (loaded["step"], loaded["fn"], loaded["net"].act, loaded["net"].size) == (9, max, min, 1)
     assert pa.backend_of(loaded).name == backend
     assert [tree["net"].get_param_values().tolist() for tree in (loaded, like)] == [[1], [0]]
 
@@ -206,7 +206,7 @@ def nested(levels):
         (lambda path: path.write_bytes(FIXTURE.read_bytes()[:-1]), "truncated"),
         (lambda path: path.write_bytes(b""), "not a safetensors file"),
         (lambda path: path.write_bytes(b"PK\3\4" + b"\xff" * 99), "not a safetensors file"),
-        (lambda path: write(path, {"value": 1}, version="3"), "version 3, which is newer"),
+        (lambda path: write(path, {"value": 1}, version="4"), "version 4, which is newer"),
         (lambda path: write(path, "{"), "not JSON"),
         (lambda path: write(path, nested(201)), "more than 200 levels"),
         (lambda path: write(path, nested(100_000)), "nested too deeply"),
@@ -356,8 +356,3 @@ def test_saving_copies_nothing_and_loading_copies_once(path, backend):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert round(peak / 16e6, 1) == copies
-
-
-def test_saving_warns_of_a_leaf_whose_state_is_left_out(tmp_path):
-    with pytest.warns(UserWarning, match="will lack a Generator at rng;"):
-        pa.save(tmp_path / "s", {"rng": np.random.default_rng(0), "act": abs, "step": 1})

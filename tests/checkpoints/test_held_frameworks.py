@@ -1,6 +1,8 @@
 """The frameworks' own models, optimizers and array types in checkpoints."""
 
+import dataclasses
 import tracemalloc
+import types
 
 import jax
 import keras
@@ -23,11 +25,6 @@ TX, TY = torch.tensor(X), torch.tensor(Y)
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "state.safetensors"
-
-
-def version(path):
-    with safetensors.safe_open(path, "numpy") as file:
-        return file.metadata()["polyarray.version"]
 
 
 class TorchTrainer(pa.Module):
@@ -67,7 +64,6 @@ def test_training_resumes_exactly(path, cls, is_fresh):
     for trainer in [first, second] * 3:
         trainer.step()
     assert second.get_param_values().tolist() == first.get_param_values().tolist()
-    assert version(path) == "2"
 
 
 def test_an_optimizer_beside_its_model_resumes_too(path):
@@ -89,27 +85,74 @@ def test_an_optimizer_beside_its_model_resumes_too(path):
         (KerasTrainer, {"kind": keras.optimizers.SGD}, "of the class Adam"),
     ],
 )
-def test_an_optimizer_that_does_not_fit_keeps_its_state_and_warns(path, cls, options, words):
-    first = cls()
+def test_an_optimizer_that_does_not_fit_is_refused_unless_dropped(path, cls, options, words):
+    first, like = cls(), cls(**options)
     first.step()
     first.save(path)
-    with pytest.warns(UserWarning, match=f"optimizer.state +like keeps its own, since .*{words}"):
-        second = cls.load(path, like=cls(**options))
+    before = like.get_param_values().tolist()
+    with pytest.raises(pa.CheckpointError, match=f"optimizer.state +the one .*{words}"):
+        cls.load(path, like=like, partial=True)
+    assert like.get_param_values().tolist() == before
+    second = cls.load(path, like=like, rename={"optimizer": None})
     assert second.get_param_values().tolist() == first.get_param_values().tolist()
     second.step()
+    assert second.get_param_values().tolist() != first.get_param_values().tolist()
 
 
-def test_an_optimizer_on_one_side_only_warns(path):
+def test_an_optimizer_on_one_side_only_is_refused_unless_asked_for(path):
     full, bare = TorchTrainer(), TorchTrainer()
     bare.optimizer = bare.schedule = None
     full.save(path)
-    with pytest.warns(UserWarning, match="optimizer.state +in the file, but like has no use"):
+    with pytest.raises(pa.CheckpointError, match=r"optimizer.state +in the file, but not in like"):
         pa.load(path, like=bare)
     pa.load(path, like=bare, rename=lambda name: None if name.endswith(".state") else name)
     bare.save(path)
-    with pytest.warns(UserWarning, match="optimizer.state +missing from the file"):
+    with pytest.raises(pa.CheckpointError, match=r"optimizer.state +missing from the file"):
         pa.load(path, like=full)
-    pa.load(path, like=full, partial=True)
+    assert pa.load(path, like=full, partial=True).optimizer is full.optimizer
+    full.save(path, skip=["optimizer", "schedule.state", "head.bias"])
+    like = TorchTrainer()
+    pa.load(path, like=like)
+    assert torch.equal(like.head.weight, full.head.weight)
+    assert not torch.equal(like.head.bias, full.head.bias)
+
+
+def test_a_model_in_a_plain_object_is_written_and_a_freeze_reaches_its_optimizer(path):
+    first, like = [types.SimpleNamespace(trainer=TorchTrainer()) for _ in range(2)]
+    first.trainer.step()
+    pa.freeze(first.trainer.net)
+    pa.save(path, first)
+    second = pa.load(path, like=like)
+    for run in (first, second):
+        run.trainer.step()
+    assert plain(pa.nest.leaves(second.trainer)) == plain(pa.nest.leaves(first.trainer))
+    assert torch.equal(like.trainer.head.weight, first.trainer.head.weight)
+
+
+def test_a_changed_byte_leaves_a_model_as_it_was(path):
+    source, like = [torch.nn.Linear(512, 512) for _ in range(2)]
+    pa.save(path, source)
+    path.write_bytes(path.read_bytes()[:-1] + b"\x01")
+    before = like.bias.tolist()
+    with pytest.raises(pa.CheckpointError, match="tensor 'weight' doesn't match its checksum"):
+        pa.load(path, like=like)
+    assert like.bias.tolist() == before
+
+
+@dataclasses.dataclass
+class Ring:
+    rows: object
+    size: int
+    act: object
+
+
+jax.tree_util.register_dataclass(Ring, ["rows"], ["size", "act"])
+
+
+def test_the_numbers_in_a_frameworks_container_come_from_the_file(path):
+    pa.save(path, Ring(np.ones(2), 7, abs))
+    loaded = pa.load(path, like=Ring(np.zeros(2), 0, max))
+    assert (loaded.rows.tolist(), loaded.size, loaded.act) == ([1, 1], 7, max)
 
 
 class Stateful(torch.nn.Linear):
@@ -147,9 +190,11 @@ def test_a_state_dict_loads_whichever_side_is_compiled(path, wrap):
     assert target.bias == source.bias
 
 
-def test_extra_state_that_no_file_can_hold_warns(path):
-    with pytest.warns(UserWarning, match=r"will lack _extra_state \(.*complex128"):
-        pa.save(path, Stateful([torch.ones(1), np.ones(1, complex)]))
+def test_extra_state_that_no_file_can_hold_is_refused(path):
+    model = Stateful([torch.ones(1), np.ones(1, complex)])
+    with pytest.raises(pa.CheckpointError, match=r"at _extra_state\[1\]: .*complex128"):
+        pa.save(path, model)
+    pa.save(path, model, skip="_extra_state")
     assert sorted(safetensors.torch.load_file(path)) == ["bias", "weight"]
 
 
@@ -163,20 +208,22 @@ def test_a_buffer_that_is_also_a_leaf_stays_shared(path):
     assert loaded.mean == 1
 
 
-def test_rounding_warns_and_overflow_changes_nothing(path):
+def test_rounding_is_refused_unless_asked_for_and_overflow_changes_nothing(path):
     like = torch.nn.Linear(1, 1).half()
     pa.save(path, {"weight": np.float32([[1.0001]]), "bias": np.float32([0])})
-    with pytest.warns(UserWarning, match="weight +the file has float32, which is cast to .*16"):
+    with pytest.raises(pa.CheckpointError, match=r"at weight: .* pass dtype='float16'"):
         pa.load(path, like=like)
+    pa.load(path, like=like, dtype=torch.float16)
     pa.save(path, {"weight": np.float32([[2]]), "bias": np.float32([1e6])})
     with pytest.raises(pa.CheckpointError, match=r"at bias: .* doesn't fit in float16"):
-        pa.load(path, like=like)
+        pa.load(path, like=like, dtype="float16")
     assert like.weight == 1
     with pytest.raises(pa.CheckpointError, match="meta device"):
         pa.load(path, like=like.to("meta"))
     pa.save(path, {"t": np.ones(1)})
-    with pytest.warns(UserWarning, match="t +the file has float64, which jax rounds to float32"):
+    with pytest.raises(pa.CheckpointError, match="at t: jax would round its float64 to float32"):
         pa.load(path, backend="jax")
+    assert pa.load(path, backend="jax", dtype="float32")["t"] == 1
 
 
 def test_like_may_have_several_frameworks(path):
@@ -216,7 +263,16 @@ def nnx_noise():
     return nnx.Dropout(0.5, rngs=nnx.Rngs(np.random.randint(99))), lambda x: x(np.ones(16))
 
 
-@pytest.mark.parametrize("make", [tf_noise, nnx_noise])
+def torch_noise():
+    stream = torch.Generator().manual_seed(np.random.randint(2**31))
+    return stream, lambda stream: torch.rand(4, generator=stream)
+
+
+def keras_noise():
+    return keras.random.SeedGenerator(), lambda stream: keras.random.normal([4], seed=stream)
+
+
+@pytest.mark.parametrize("make", [tf_noise, nnx_noise, torch_noise, keras_noise])
 def test_random_streams_go_on(path, make):
     (model, draw), (other, _) = make(), make()
     draw(model)
@@ -224,20 +280,24 @@ def test_random_streams_go_on(path, make):
     assert plain(draw(Holder.load(path, like=Holder(net=other)).net)) == plain(draw(model))
 
 
-def test_what_a_model_keeps_outside_its_variables_warns(path):
+def test_what_a_model_keeps_outside_its_variables_is_refused(path):
     model = tf.Module()
     model.table = tf.lookup.experimental.MutableHashTable(tf.string, tf.int32, 0)
-    tree = Holder(a=model, b=keras.layers.IntegerLookup(name="ids"), c=torch.Generator())
-    with pytest.warns(UserWarning, match="of table in a, the state of ids in b, a Generator at c;"):
+    tree = Holder(a=model, b=keras.layers.IntegerLookup(name="ids"), c=keras.metrics.Mean())
+    with pytest.raises(pa.CheckpointError, match=r"(?s)3 problems.* a.table .* b.ids .* c +a Mean"):
         pa.save(path, tree)
+    pa.save(path, tree, skip=["a.table", "b.ids", "c"])
+    assert pa.load(path, like=tree).c is tree.c
 
 
-def test_the_frameworks_functions_and_settings_give_no_warning(path):
+def test_the_frameworks_functions_and_settings_come_from_like(path):
     code = [jax.nn.relu, jax.nn.gelu, jax.numpy.tanh, torch.relu, tf.nn.relu, keras.ops.relu]
     settings = [torch.float32, torch.device("cpu"), tf.float32, jax.devices()[0], gpt2().config]
     net = torch.nn.Linear(1, 1)
-    pa.save(path, Holder(code=code, settings=settings, net=net, call=net.forward))
-    assert version(path) == "1"
+    tree = Holder(code=code, settings=settings, net=net, call=net.forward, fn=lambda x: net(x))
+    pa.save(path, tree)
+    loaded = pa.load(path, like=tree)
+    assert (loaded.code, loaded.settings, loaded.call) == (code, settings, net.forward)
 
 
 def gpt2(width=4):

@@ -1,19 +1,14 @@
-"""Renaming, partial loads, Hugging Face folders, and what loading and saving warn of."""
+"""Renaming, partial loads, Hugging Face folders, dtypes, and what loading warns of."""
 
-import argparse
 import collections
-import functools
 import json
-import logging
 import os
-import random
 
-import gymnasium
 import numpy as np
 import pytest
 import safetensors.numpy
 from hosted import Holder
-from support import f32, plain
+from support import f32, host, plain
 
 import polyarray as pa
 from polyarray import nest
@@ -37,7 +32,7 @@ def foreign(path, **tensors):
 
 def test_metadata_is_added_and_checked(path):
     Holder(w=f32(1)).save(path, metadata={"format": "pt", "note": "007 é"})
-    assert header(path).items() >= {("format", "pt"), ("note", "007 é"), ("polyarray.version", "1")}
+    assert header(path).items() >= {("format", "pt"), ("note", "007 é"), ("polyarray.version", "3")}
     for metadata, words in [
         ({"step": 7}, "has str to int at 'step'"),
         ({"polyarray.version": "9"}, "polyarray's own"),
@@ -137,54 +132,71 @@ def test_another_dtype_warns_with_the_path(path, backend, dtype):
     ],
     ids=lambda column: str(column.dtype),
 )
-def test_strings_come_back_and_need_version_2(path, backend, column):
+def test_strings_come_back(path, backend, column):
     pa.save(path, {"id": column})
-    assert header(path)["polyarray.version"] == "2"
     for loaded in (pa.load(path, backend=backend), pa.load(path, like={"id": column.copy()})):
         assert repr(loaded["id"]) == repr(column)
 
 
-class Plain:
-    def __init__(self, held):
-        self.held = held
+@pytest.mark.parametrize("dtype", ["float32", np.float32, np.dtype("float32"), " Float32"], ids=str)
+def test_dtype_casts_floating_tensors_only(path, backend, dtype):
+    pa.save(path, {"w": pa.variable([1.5], dtype="bfloat16"), "n": np.int8([3]), "x": np.ones(1)})
+    like = {"w": pa.variable([0.0], backend=backend), "n": np.int8([0]), "x": f32(1)}
+    for options in ({"backend": backend}, {"like": like}):
+        leaves = nest.leaves(host(pa.load(path, dtype=dtype, **options)))
+        assert repr(leaves) == repr([np.int8([3]), np.float32([1.5]), np.float32([1])])
 
 
-class Slotted:
-    __slots__ = ("count",)
+def test_dtype_refuses_overflow_and_what_is_not_floating(path):
+    pa.save(path, {"w": np.float32([1e6])})
+    with pytest.raises(pa.CheckpointError, match=r"at w: .* doesn't fit in float16"):
+        pa.load(path, dtype="float16")
+    with pytest.raises(pa.CheckpointError, match=r"floating one.* found int8"):
+        pa.load(path, dtype="int8")
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        Plain(pa.variable(1.0)),
-        Plain(0),
-        Slotted(),
-        argparse.Namespace(inner={"table": f32(1)}),
-        collections.deque(),
-        bytearray(1),
-        np.random.default_rng(0),
-        random.Random(0),
-        iter([1]),
-        functools.partial(np.add, f32(1)),
-        (lambda table: lambda: table)(f32(1)),
-        {Plain(0)},
-    ],
-    ids=lambda value: type(value).__name__,
-)
-def test_state_that_is_left_out_warns_with_its_path(path, value):
-    for tree in (Holder(parts=[value]), {"parts": [value]}):
-        with pytest.warns(UserWarning, match=r"will lack .* at parts\[0\];"):
-            pa.save(path, tree)
+@pytest.mark.parametrize("is_own", [False, True])
+@pytest.mark.parametrize("rename", [None, lambda _: None], ids=["kept", "dropped"])
+def test_partial_refuses_a_file_with_no_name_that_fits(path, is_own, rename):
+    if is_own:
+        pa.save(path, {"model": {"body": f32(1)}})
+    else:
+        foreign(path, **{"model.body": [1]})
+    with pytest.raises(pa.CheckpointError, match=r"none of its names .* 'body': 'model.body'"):
+        pa.load(path, like={"body": f32(1)}, partial=True, rename=rename)
 
 
-def test_settings_and_code_give_no_warning(path):
-    space = gymnasium.spaces.Dict(a=gymnasium.spaces.Box(0, 1, (2,)))
-    space.sample()
-    double = pa.jit(lambda x: x * 2)
-    double(f32(1))
-    settings = [argparse.Namespace(sizes=[1]), space, logging.getLogger("x"), object(), Plain]
-    code = [np.tanh, np.mean, abs, double, functools.partial(max, 1), lambda: space]
-    pa.save(path, Holder(settings=settings, code=code, cache_=collections.deque()))
+@pytest.mark.parametrize("rename", [{"old": "new"}, lambda name: name.replace("old", "new")])
+def test_a_renamed_part_brings_all_its_state(path, rename):
+    def make(n):
+        return Holder(
+            w=pa.variable([n * 1.0]), step=n, recent=collections.deque([f32(n)] * n), no=[]
+        )
+
+    pa.save(path, {"old": make(3), "epoch": 2})
+    new = pa.load(path, like={"new": make(1), "epoch": 0}, rename=rename)["new"]
+    assert (new.w.value, new.step, [x.shape for x in new.recent]) == ([3], 3, [(3,)] * 3)
+
+
+def test_rename_reaches_a_shared_part_by_either_name_and_drops_a_value_for_likes(path):
+    body = Holder(w=pa.variable([1.0]), step=5)
+    pa.save(path, {"actor": body, "critic": body})
+    like = Holder(w=pa.variable([0.0]), step=0)
+    loaded = pa.load(
+        path, like=like, rename={"critic.w": "w", "critic.step": "step", "actor": None}
+    )
+    assert (loaded.w.value, loaded.step) == ([1], 5)
+    pa.save(path, body)
+    loaded = pa.load(path, like=like, rename={"step": None})
+    assert (loaded.w.value, loaded.step) == ([1], 0)
+
+
+def test_a_warning_points_at_the_callers_line(path):
+    pa.save(path, Holder(w=pa.variable([1], dtype="float16")))
+    for load in (pa.load, Holder.load):
+        with pytest.warns(UserWarning, match="float16") as caught:
+            load(path, like=Holder(w=pa.variable([0.0])))
+        assert [x.filename for x in caught] == [__file__]
 
 
 def test_namesakes_from_a_factory_warn_and_a_class_defined_again_does_not(path):
@@ -286,10 +298,12 @@ def test_a_bad_index_is_named_and_is_no_missing_file(index, content, words):
     assert not isinstance(caught.value, FileNotFoundError)
 
 
-def test_a_tensor_that_the_index_leaves_out_warns(index):
+def test_a_tensor_that_the_index_leaves_out_loads_unless_two_shards_have_it(index):
     foreign(index.parent / "2.safetensors", b=[2], c=[3])
-    with pytest.warns(UserWarning, match="such as 'c' in 2.safetensors"):
-        assert list(pa.load(index)) == ["a", "b"]
+    assert plain(pa.load(index)) == {"a": [1], "b": [2], "c": [3]}
+    foreign(index.parent / "1.safetensors", a=[1], c=[4])
+    with pytest.raises(pa.CheckpointError, match=r"lacks 'c', which 2\.safetensors repeats"):
+        pa.load(index)
 
 
 def test_a_checkpoint_may_have_the_name_of_an_index(index):

@@ -16,5 +16,8 @@ FILES = sorted(Path(__file__).parent.glob("*/on_*.safetensors"))
 def test_every_tensor_reaches_its_place(path):
     make = getattr(model_samples, path.stem)
     (like, found), (saved, expected) = make(0), make(1)
+    if path.stem == "on_torch" and path.parent.name != "afb975a":
+        for buffer in saved.net.buffers():  # Only that release wrote what isn't persistent.
+            buffer.zero_()
     assert plain(found(like)) != plain(expected(saved))
     assert plain(found(pa.load(path, like=like))) == plain(expected(saved))
