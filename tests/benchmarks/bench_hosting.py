@@ -51,5 +51,5 @@ def sharded():
                 model.load_state_dict(safetensors.torch.load_file(folder / shard), strict=False)
 
         label = "load 4 shards of 64 MB into a torch model"
-        yield Case(label, "load_state_dict of each", load, by_hand, None, SLOW)
+        yield Case(label, "load_state_dict of each", load, by_hand, 0.8, SLOW)
         yield Case(f"{label}, memory", "one tensor", load, tensors[0][1].clone, 0.9, MEMORY)
