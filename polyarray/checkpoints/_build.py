@@ -68,6 +68,8 @@ class Builder:
     def build(self, plan: Plan, module: tuple[int, dict[Path, Any]] | None = None) -> Any:
         """`module` has the depth of the nearest Module, and its leaves that look static."""
         entry, result = plan.entry, plan.old
+        if entry and entry.is_json and not isinstance(plan.old, Variable):
+            return entry.fields["value"]
         if plan.part:
             result = self._made.get(plan, ABSENT)
             if result is _UNMADE:

@@ -1,6 +1,7 @@
 """Writes and reads the safetensors container."""
 
 import contextlib
+import functools
 import json
 import mmap
 from collections.abc import Collection, Iterator, Mapping
@@ -20,6 +21,7 @@ _SUMS_KEY = "polyarray.checksums"
 _HEADER_KEY = "polyarray.header"
 _CHANGED = "doesn't match its checksum, so it has changed since it was saved; use another copy"
 _LEAST_MAPPED = 2**18
+_as_dtype = functools.cache(as_dtype)
 
 DTYPES = {
     "BOOL": "bool",
@@ -120,7 +122,7 @@ class Reader:
         code = self._entries[name]["dtype"]
         if code not in DTYPES:
             raise CheckpointError(f"the tensor {name!r} has dtype {code}, which NumPy can't hold")
-        return as_dtype(DTYPES[code])
+        return _as_dtype(DTYPES[code])
 
     def read(self, name: str, is_mapped: bool = False, is_verified: bool = False) -> HostArray:
         """Read a tensor. One that is mapped costs no copy, but must not outlive the file."""

@@ -81,6 +81,9 @@ class Matcher:
             raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
         if entry is None:
             entry, scope = self._find(path, scope)
+        if entry and entry.is_json and (scope.is_guess or old is ABSENT):
+            self._used.add(id(entry.fields))  # The quick way through a long list of numbers.
+            return Plan(entry, ABSENT, path, scope)
         if entry and "skipped" in entry.fields and old is not ABSENT and not scope.is_guess:
             entry, scope = None, scope.lacking(ALL)
         found = held(old)

@@ -13,6 +13,7 @@ from polyarray._tree import (
     engine,
     node_of,
     part_of,
+    python_engine,
 )
 from polyarray.backend import Array, Backend, Cell, ModelState, active_backends, hosting_of, owner
 from polyarray.checkpoints._format import ATTRIBUTED
@@ -30,6 +31,8 @@ def opened(value: Any) -> Container | None:
     if isinstance(value, collections.deque):
         attributes = dict(getattr(value, "__dict__", ()))
         return Container("deque", cls, tuple(value), data=value.maxlen, attributes=attributes)
+    if cls in (list, tuple):
+        return Container(cls.__name__, cls, tuple(value))
     if cls in (int, float, str, type(ABSENT)) or owner(cls) or isinstance(value, Variable):
         return None
 
@@ -38,7 +41,7 @@ def opened(value: Any) -> Container | None:
         was_open, is_open = is_open, is_open or container_kind(type(part)) is not None
         return was_open
 
-    children, node = engine().flatten(value, is_child)
+    children, node = python_engine().flatten(value, is_child)
     if isinstance(part := part_of(node), Container):
         return part._replace(children=tuple(children))
     if not is_plain(cls) or hasattr(value, "__dict__") and "__wrapped__" in vars(value):

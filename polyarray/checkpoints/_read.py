@@ -35,6 +35,7 @@ class Entry:
     """Whether it holds `VARIABLES`, or else `ARRAYS` outside any Module or plain object."""
     is_pruned: bool = False
     """Whether `rename=` took some of its parts away."""
+    is_json: bool = False
 
     @property
     def kind(self) -> str | None:
@@ -89,7 +90,7 @@ class _Parser:
 
     def entry(self, data: Any, path: Path, module: Entry | None) -> Entry:
         if not isinstance(data, dict | list):
-            return Entry({"value": data})
+            return Entry({"value": data}, is_json=True)
         assert isinstance(data, dict), "an entry is a list"
         for name, value in data.items():
             if not isinstance(value, _TYPES.get(name, object)):

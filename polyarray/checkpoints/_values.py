@@ -30,10 +30,10 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "path": pathlib.Path,
     "dtype": as_dtype,
     "date": datetime.date.fromisoformat,
-    "datetime": datetime.datetime.fromisoformat,
 }
 _FROM_ITEMS: dict[str, Callable[..., Any]] = {
     **{cls.__name__: cls for cls in (complex, range, slice, datetime.timedelta)},
+    "datetime": lambda text, fold: datetime.datetime.fromisoformat(text).replace(fold=fold),
     "stream": _streams.from_state,
     "schema": lambda shape, dtype, low, top: VariableSchema(shape, dtype, minimum=low, maximum=top),
 }
@@ -75,10 +75,10 @@ def encode(value: Any, extension: Extension, depth: int = 0) -> Any:
         return {"numpy_str": str(value)}
     if isinstance(value, pathlib.Path):
         return {"path": str(value)}
-    if cls is datetime.date or (
-        cls is datetime.datetime and isinstance(value.tzinfo, datetime.timezone | None)
-    ):
-        return {cls.__name__: value.isoformat()}
+    if cls is datetime.date:
+        return {"date": value.isoformat()}
+    if cls is datetime.datetime and isinstance(value.tzinfo, datetime.timezone | None):
+        return {"datetime": each(value.isoformat(), value.fold)}
     if cls is datetime.timedelta:
         return {"timedelta": each(value.days, value.seconds, value.microseconds)}
     if isinstance(value, enum.Enum):

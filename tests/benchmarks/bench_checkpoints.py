@@ -1,4 +1,4 @@
-"""Saving and loading 1 GB, beside plain safetensors."""
+"""Saving and loading 1 GB, with checksums, beside plain safetensors without."""
 
 import os
 import tempfile
@@ -40,7 +40,15 @@ def cases():
 
         save()
         save_durably()
-        yield Case("save 1 GB", "safetensors, fsync and rename", save, save_durably, 1 / 1.3, SLOW)
-        yield Case("load 1 GB", "safetensors", load, lambda: load_file(theirs), 1 / 1.3, SLOW)
+        yield Case("save 1 GB", "safetensors, fsync and rename", save, save_durably, 0.8, SLOW)
+        yield Case("load 1 GB", "safetensors", load, lambda: load_file(theirs), 0.8, SLOW)
         yield Case("save 1 GB, memory", "one copy", save, copy, 0.95, MEMORY)
         yield Case("load 1 GB, memory", "one copy", load, copy, 0.95, MEMORY)
+
+        def load_halves():
+            return workloads.Model.load(ours, dtype="bfloat16")
+
+        def halves():
+            return nest.map(lambda leaf: leaf.astype("bfloat16"), tensors)
+
+        yield Case("load 1 GB as bfloat16, memory", "the result", load_halves, halves, 0.95, MEMORY)

@@ -181,7 +181,7 @@ def test_a_value_that_the_file_lacks_is_refused_unless_partial(path):
 def test_weights_must_fit_in_name_and_shape(path):
     pa.save(path, Holder(heads={"a": pa.variable([1.0])}, w=pa.variable([1.0]), b=pa.variable(1.0)))
     like = Holder(heads={"c": pa.variable([1.0])}, w=pa.variable([1.0, 2.0]))
-    words = r"(?s)4 problems.* b +in the file.* heads.a .* heads.c +missing.* w +the file has shape"
+    words = r"(?s)4 problems.* b +in the file.* heads.a .* w +the file has .* heads.c +missing"
     with pytest.raises(pa.CheckpointError, match=words):
         pa.load(path, like=like)
 
