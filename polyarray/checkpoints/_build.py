@@ -38,7 +38,7 @@ def decode(data: Any, classes: ClassFinder, old: Any = ABSENT, with_classes: boo
     def nest_schema(root: Any) -> NestSchema:
         tensors = Tensors({}, str)
         matcher = Matcher(tensors, classes, 3, None, False)
-        plan = matcher.match(parse(root, (), 0, lambda key: decode(key, classes)), ABSENT)
+        plan = matcher.match(parse(root, (), lambda key: decode(key, classes)), ABSENT)
         return NestSchema(Builder(matcher, tensors, classes, plan).build(plan))
 
     return _values.decode(data, classes if with_classes else None, nest_schema, old)
@@ -70,6 +70,9 @@ class Builder:
         entry, result = plan.entry, plan.old
         if entry and entry.is_json and not isinstance(plan.old, Variable):
             return entry.fields["value"]
+        if entry and "model" in entry.fields:  # `like` may have it in another of its places.
+            plan = self._matcher.plans.get(id(entry.fields), plan)
+            entry, result = plan.entry, plan.old
         if plan.part:
             result = self._made.get(plan, ABSENT)
             if result is _UNMADE:
@@ -80,7 +83,7 @@ class Builder:
             result = self._method(plan)
         elif entry or plan.backend or isinstance(plan.old, Variable):
             result = self._leaf(plan)
-        if module and entry and entry.fields.get("filled"):
+        if module and entry and entry.is_filled:
             module[1][plan.path[module[0] :]] = result
         return result
 
@@ -114,15 +117,6 @@ class Builder:
         if entry and entry.inner and not (holder and holder.entry is entry.inner):
             holder = plans.get(id(entry.inner.fields), holder)
         name = entry.fields["method"] if entry else old.__name__
-        if (
-            holder is None
-            and entry
-            and entry.inner
-            and "value" in entry.inner.fields
-            and "id" in entry.inner.fields
-            and not entry.inner.is_code
-        ):
-            holder = Plan(entry.inner, ABSENT, plan.path, plan.scope)
         target = self.build(holder) if holder else ABSENT
         function = getattr(type(target), name, None)
         is_own = getattr(old, "__name__", None) == name and hasattr(old, "__self__")
@@ -138,20 +132,19 @@ class Builder:
         return getattr(target, old.__name__, old)
 
     def _leaf(self, plan: Plan) -> Any:
-        fields, old = plan.entry.fields if plan.entry else {}, plan.old
+        entry, old = plan.entry, plan.old
+        fields = entry.fields if entry else {}
         is_likes = not plan.scope.is_guess and (plan.backend or isinstance(old, Variable))
         settings = old._settings if is_likes and isinstance(old, Variable) else None
-        if (saved := fields.get("variable")) and (
-            not is_likes or (settings and self._matcher.is_whole)
-        ):
-            settings = saved["name"], saved["trainable"]
+        is_files = "variable" in fields and (not is_likes or (settings and self._matcher.is_whole))
+        if is_files:
+            settings = fields["variable"]["name"], fields["variable"]["trainable"]
         backend = self._backend(plan, fields, settings is not None)
+        key: Any = plan
         if settings:
-            is_files = fields and (self._matcher.is_whole or not is_likes) and plan.native is None
-            key: Any = (id(fields if is_files else old), backend)
-        else:
-            is_shared = "id" in fields and plan.entry and not plan.entry.is_code
-            key = (id(fields), backend if "tensor" in fields else None) if is_shared else plan
+            key = id(fields if is_files and plan.native is None else old), backend
+        elif entry and "id" in fields and not entry.is_code and plan.native is None:
+            key = id(fields), "tensor" in fields and backend, "bare"
         if key not in self._made:
             try:
                 self._made[key] = self._new(plan, backend, settings)
@@ -161,13 +154,13 @@ class Builder:
 
     def _backend(self, plan: Plan, fields: dict[str, Any], is_variable: bool) -> Backend:
         is_numpy = bool(fields.get("numpy")) and not (is_variable or isinstance(plan.old, Schema))
-        own = None if plan.scope.extra_of else plan.backend
-        if own is None and is_numpy and (self._has_like or plan.scope.is_opaque):
+        scope, own = plan.scope, None if plan.scope.extra_of else plan.backend
+        if own is None and is_numpy and (self._has_like or scope.is_opaque):
             own = get_backend("numpy")
-        if plan.scope.extra_of or (
-            own and own.is_host and plan.scope.is_opaque and not is_variable
-        ):
-            return own or plan.scope.extra_of or self._main
+        if scope.extra_of:
+            return own or scope.extra_of
+        if own and own.is_host and scope.is_opaque and not is_variable:
+            return own  # The object's code was written for NumPy.
         return self._chosen or own or self._main
 
     def _new(self, plan: Plan, backend: Backend, settings: Any) -> Any:
@@ -194,16 +187,11 @@ class Builder:
 
     def _array(self, plan: Plan, entry: Entry, backend: Backend, device: Any) -> Array:
         plain, packed = unpacked(plan.array)
-        if (
-            plan.backend is not backend
-            or plan.scope.is_guess
-            or (packed and "packed" in entry.fields)
-        ):
-            packed = entry.fields.get("packed")
-        is_cast = not (
-            plan.scope.extra_of
-            or (plan.scope.is_opaque and backend.is_host and "variable" not in entry.fields)
-        )
+        fields, scope = entry.fields, plan.scope
+        if plan.backend is not backend or scope.is_guess or (packed and "packed" in fields):
+            packed = fields.get("packed")
+        is_own = scope.is_opaque and backend.is_host and "variable" not in fields
+        is_cast = not (scope.extra_of or is_own)
         dtype = self._tensors.dtype(entry, self._dtype if is_cast else None)
         if dtype is not None and is_inexact(dtype) and backend.narrow(dtype) != dtype:
             raise ConversionError(

@@ -1,20 +1,88 @@
 """Tells code and settings, which `like` supplies, from state that a file can't hold."""
 
+import collections
+import dis
+import random
+import sys
 import types
 from collections.abc import Container
 from typing import Any
 
-from polyarray.checkpoints._opening import is_libraries
+import numpy as np
+
+from polyarray._errors import format_path
+from polyarray._tree import VARIABLES, Slot, Table, container_kind, is_library, packages_of
+from polyarray.checkpoints._opening import held, is_frameworks, is_record
+from polyarray.checkpoints._values import described
+
+_SETTINGS = {"logging", "re", "_thread", "typing"}
+"""The packages of loggers, patterns, locks and annotations."""
+_STATE_METHODS = ("state_dict", "get_state", "getstate", "__next__")
 
 
 def is_code(value: Any) -> bool:
     cls = type(value)
-    return callable(value) or cls in (object, types.ModuleType) or is_libraries(cls)
+    is_inert = cls in (object, types.ModuleType, types.EllipsisType, random.SystemRandom)
+    is_setting = cls.__module__ in _SETTINGS or isinstance(value, np.dtype) or is_frameworks(cls)
+    return callable(value) or is_inert or is_setting
 
 
 def holds_variables(value: Any) -> bool:
-    return False
+    return bool(Table(value).variables)
 
 
 def why_not_code(value: Any, saved: Container[int], is_static: bool) -> str | None:
-    return None if is_code(value) or is_static else "has state that no file can hold"
+    """Say what would be lost if `like` supplied a value. `saved` has the ids of the file's objects.
+
+    `is_static` says that a container's own class has declared it a setting.
+    """
+    if not (is_static or is_code(value)):
+        return "has state that no file can hold"
+    passed: set[Slot | None] = set()
+    for slot in Table(value).slots:
+        part = slot.value
+        if slot.parent in passed or _is_outside(part) or (id(part) in saved and held(part)):
+            passed.add(slot)  # A model is written in place, so code may go on using it.
+        elif id(part) in saved and not is_record(type(part)):
+            return f"refers to {described(part)} that loading replaces; make it a method"
+        elif _changes(slot, is_static):
+            if part is value:
+                return "has state that no file can hold"
+            return f"keeps state in {described(part)}{f' at {format_path(slot.path)}' * bool(slot.path)}"
+    return None
+
+
+def _is_outside(value: Any) -> bool:
+    """Tell what belongs to the process rather than to the run, or only describes data."""
+    cls = type(value)
+    if isinstance(value, random.Random | np.random.RandomState):
+        draws: list[Any] = [random.random, np.random.random]
+        return cls is random.SystemRandom or any(value is x.__self__ for x in draws)
+    is_space = bool(packages_of(cls) & {"gym", "gymnasium"}) and hasattr(cls, "sample")
+    is_schema = str(cls.__module__).startswith("polyarray") and "Schema" in cls.__name__
+    return (
+        is_space
+        or is_schema
+        or isinstance(value, np.generic)
+        or value is sys.stdout
+        or value is sys.stderr
+    )
+
+
+def _changes(slot: Slot, is_static: bool) -> bool:
+    value, cls = slot.value, type(slot.value)
+    if slot.role in ("array", "stream", *VARIABLES) or cls in (collections.deque, bytearray):
+        return not (is_static and cls is np.ndarray)
+    if cls is types.FunctionType and value.__closure__ and not is_library(value.__module__):
+        code = value.__code__
+        stores = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
+        return not stores.isdisjoint(code.co_freevars)
+    if slot.role == "number" or container_kind(cls):
+        return False
+    is_users = slot.role == "holder" and not is_library(cls.__module__)
+    has_state = any(name in vars(base) for base in cls.__mro__ for name in _STATE_METHODS)
+    return (
+        has_state
+        or bool(held(value))
+        or (is_users and not is_static and cls.__eq__ is object.__eq__)
+    )

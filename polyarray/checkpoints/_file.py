@@ -6,7 +6,7 @@ import json
 import mmap
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +20,7 @@ _TREE_KEY = "polyarray.tree"
 _SUMS_KEY = "polyarray.checksums"
 _HEADER_KEY = "polyarray.header"
 _CHANGED = "doesn't match its checksum, so it has changed since it was saved; use another copy"
+_BLANK = "0" * 16
 _LEAST_MAPPED = 2**18
 _as_dtype = functools.cache(as_dtype)
 
@@ -59,31 +60,28 @@ def checksum(host: HostArray) -> str:
     return xxhash.xxh3_64_hexdigest(data)
 
 
-def _header_checksum(metadata: dict[str, str], layout: dict[str, Any]) -> str:
-    """Sum all of the header but the offsets, which the tensors' own checksums depend on."""
-    others = {key: value for key, value in metadata.items() if key != _HEADER_KEY}
-    text = json.dumps([others, layout], sort_keys=True, separators=(",", ":"))
-    return checksum(np.frombuffer(text.encode(), np.uint8))
-
-
 def write(path: Path, tensors: dict[str, HostArray], tree: Any, metadata: dict[str, str]) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    metadata = metadata | {
-        _VERSION_KEY: str(VERSION),
-        _TREE_KEY: json.dumps(tree, separators=(",", ":")),
-        _SUMS_KEY: " ".join([checksum(tensors[name]) for name in sorted(tensors)]),
-    }
-    codes = {name: code for code, name in DTYPES.items()}
-    layout = {name: [codes[x.dtype.name], x.shape] for name, x in tensors.items()}
-    metadata[_HEADER_KEY] = _header_checksum(metadata, layout)
+    blanks = {_SUMS_KEY: " ".join([_BLANK] * len(tensors)), _HEADER_KEY: _BLANK}
+    own = {_VERSION_KEY: str(VERSION), _TREE_KEY: json.dumps(tree, separators=(",", ":"))}
     with replacing(path) as partial:
         try:
-            save_file(tensors, partial, metadata)
+            save_file(tensors, partial, metadata | own | blanks)
         except (SafetensorError, UnicodeError) as error:
-            limit = f"; it has room for {MOST_HEADER_BYTES:,} bytes, so keep long runs of values in arrays"
+            limit = f"; it has room for {MOST_HEADER_BYTES:,} bytes, so keep more data in arrays"
             raise CheckpointError(f"{error}{limit * ('too large' in str(error))}") from error
+        # The sums are of what was written, since another thread may be changing an array.
+        with partial.open("r+b") as stream:
+            reader = Reader(stream)
+            sums = [checksum(reader.read(name, is_mapped=True)) for name in sorted(tensors)]
+            reader.metadata[_SUMS_KEY] = " ".join(sums)
+            reader.metadata[_HEADER_KEY] = reader.header_checksum()
+            for key, blank in blanks.items():
+                field = f'"{key}":"'
+                stream.seek(8 + reader.header.index(f'{field}{blank}"'.encode()) + len(field))
+                stream.write(reader.metadata[key].encode())
 
 
 class Reader:
@@ -92,24 +90,44 @@ class Reader:
     It reads tensors itself, because safetensors gives NumPy no 8-bit floats and no aligned memory.
     """
 
-    def __init__(self, stream: BinaryIO) -> None:
+    def __init__(self, stream: Any) -> None:
         self._stream = stream
-        length = int.from_bytes(stream.read(8), "little")
-        self._start = 8 + length
-        self._entries: dict[str, Any] = json.loads(stream.read(length))
-        metadata = self._entries.pop("__metadata__", None) or {}
-        self.version = _version(metadata)
+        self.header = stream.read(int.from_bytes(stream.read(8), "little"))
+        self._start = 8 + len(self.header)
+        self._entries: dict[str, Any] = json.loads(self.header)
+        self.metadata: dict[str, str] = self._entries.pop("__metadata__", None) or {}
+        self.version = _version(self.metadata)
         """That of the format, or 0 for a plain safetensors file."""
         self.checksums: dict[str, str] = {}
-        if self.version >= 3 or _HEADER_KEY in metadata:
-            layout = {name: [x["dtype"], x["shape"]] for name, x in self._entries.items()}
-            if metadata.get(_HEADER_KEY) != _header_checksum(metadata, layout):
+
+    def header_checksum(self) -> str:
+        """Sum all but the offsets, on which the tensors' own checksums depend."""
+        others = {key: value for key, value in self.metadata.items() if key != _HEADER_KEY}
+        layout = {name: [x["dtype"], x["shape"]] for name, x in self._entries.items()}
+        text = json.dumps([others, layout], sort_keys=True, separators=(",", ":"))
+        return checksum(np.frombuffer(text.encode(), np.uint8))
+
+    def verify(self) -> None:
+        """Check the header now, and each tensor when it is read."""
+        if self.version >= 3 or _HEADER_KEY in self.metadata:
+            if self.metadata.get(_HEADER_KEY) != self.header_checksum():
                 raise CheckpointError(f"its header {_CHANGED}")
-            sums = metadata.get(_SUMS_KEY, "").split()
-            if len(sums) != len(layout):
+            sums = self.metadata.get(_SUMS_KEY, "").split()
+            if len(sums) != len(self._entries):
                 raise corrupt("its checksums don't match its tensors")
-            self.checksums = dict(zip(sorted(layout), sums))
-        self.tree = _read_tree(metadata) if self.version else None
+            self.checksums = dict(zip(sorted(self._entries), sums))
+
+    def tree(self) -> Any:
+        """Give the description of the nest, or `None` for a plain safetensors file."""
+        try:
+            tree = json.loads(self.metadata.get(_TREE_KEY, "")) if self.version else None
+        except RecursionError:
+            raise corrupt("it is nested too deeply") from None
+        except ValueError as error:
+            raise corrupt(f"it is not JSON ({error})") from None
+        if self.version and not isinstance(tree, dict):
+            raise corrupt("it describes no nest")
+        return tree
 
     @property
     def names(self) -> Collection[str]:
@@ -138,7 +156,7 @@ class Reader:
             else:
                 array = aligned_empty(shape, dtype)
                 self._stream.seek(start)
-                if self._stream.readinto(array.reshape(-1).view(np.uint8)) != end - start:  # type: ignore[attr-defined]
+                if self._stream.readinto(array.reshape(-1).view(np.uint8)) != end - start:
                     raise ValueError("the file ends in the middle of it")
         except (ValueError, OverflowError) as error:
             raise CheckpointError(f"the tensor {name!r} can't be read: {error}") from error
@@ -159,18 +177,6 @@ def _version(metadata: dict[str, str]) -> int:
             f"{VERSION}; upgrade polyarray"
         )
     raise corrupt(f"its format version is {version[:20]!r}")
-
-
-def _read_tree(metadata: dict[str, str]) -> Any:
-    try:
-        tree = json.loads(metadata.get(_TREE_KEY, ""))
-    except RecursionError:
-        raise corrupt("it is nested too deeply") from None
-    except ValueError as error:
-        raise corrupt(f"it is not JSON ({error})") from None
-    if not isinstance(tree, dict):
-        raise corrupt("it describes no nest")
-    return tree
 
 
 def corrupt(cause: str) -> CheckpointError:
@@ -199,6 +205,7 @@ def opened(path: Path) -> Iterator[Reader]:
             raise not_as_expected(
                 stream.read(32), f"it is truncated, corrupt or not a safetensors file ({error})"
             ) from None
+        reader.verify()
         yield reader
 
 

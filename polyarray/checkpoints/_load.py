@@ -99,7 +99,7 @@ def load_as(
             if like is None and (partial or (rename is not None and version)):
                 raise CheckpointError(f"{'partial' if partial else 'rename'}= needs like= too")
             if version:
-                root = parse(tree, readers, version, lambda key: decode(key, classes))
+                root = parse(tree, readers, lambda key: decode(key, classes))
             else:
                 root = _as_dict(list(readers), rename if like is None else None)
             tensors = Tensors(readers, lambda data: decode(data, classes))

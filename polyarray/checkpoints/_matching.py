@@ -19,7 +19,6 @@ from polyarray.checkpoints._weights import join_ties, misfit
 from polyarray.state import Inventory, Variable
 
 _POSITIONAL = ("list", "tuple", "sequence", "deque", "registered")
-_FIXED = ("namedtuple", "foreign")
 
 
 class Matcher:
@@ -36,6 +35,7 @@ class Matcher:
         self.extras: list[Plan] = []
         self.models: list[ModelState] = []
         self.notes: list[Problem] = []
+        self._blind: set[Plan] = set()
         self._used: set[int] = set()
         self._repeats: list[str] = []
         self._missing: list[Plan] = []
@@ -91,15 +91,20 @@ class Matcher:
             found, old = None, ABSENT
         is_likes = entry is None or found or not (self.is_whole or scope.is_guess or old is ABSENT)
         key = (entry and id(entry.fields), id(old) if is_likes else None)
-        if key in self.plans:
-            return self.plans[key]
-        plan, part = Plan(entry, old, path, scope), None if found else opened(old)
+        part, plan = None if found else opened(old), self.plans.get(key)
+        # What is shared is planned again, if `like` has it here and lacked it where it came first.
+        if plan and not (part and not scope.is_guess and plan in self._blind):
+            return plan
+        plan = plan or Plan(entry, old, path, scope)
+        plan.old, plan.path, plan.scope = old, path, scope
         is_container = entry and entry.kind and not self._is_weight(old, scope)
         is_kept = part and not is_container and (not entry or self._has_weights(old, scope))
         if found or is_container or is_kept:
             self.plans[key] = plan
-            self.plans.setdefault(entry and id(entry.fields), plan)
+            (self._blind.add if scope.is_guess or not part else self._blind.discard)(plan)
             self.plans.setdefault(None if scope.is_guess else id(old), plan)
+        if entry and (found or is_container or ("id" in entry.fields and not entry.is_code)):
+            self.plans.setdefault(id(entry.fields), plan)
         if found:
             self._model(plan, *found)
         elif entry and is_container:
@@ -165,51 +170,55 @@ class Matcher:
             self._used |= {id(x.fields) for key, x in parts if key == FROZEN}
             parts = [(key, x) for key, x in parts if key != FROZEN]
         keys, template = {key for key, _ in parts}, next(reversed(olds.values()), ABSENT)
-        lacking = [] if scope.is_guess else [key for key in olds if key not in keys]
-        is_record = bool(part and keys != olds.keys() and self._is_record(plan, entry, kind))
-        if is_record and (kind in _FIXED or kind in _POSITIONAL):
+        is_record = (
+            keys != olds.keys() and not scope.is_guess and self._is_record(plan, entry, kind)
+        )
+        if part and is_record and kind in (*_POSITIONAL, "namedtuple", "foreign"):
             self._has_leftovers = True
-            return self._kept(plan, part)  # type: ignore[arg-type]
+            return self._kept(plan, part)
         if keys != olds.keys() and kind in _POSITIONAL:
             scope = scope._replace(weights=VARIABLES, is_shifted=True)
-        if not is_record:
-            lacking = [x for x in lacking if self._keeps(kind, olds[x], (*path, x), scope)]
         kept = [
-            (x, self._visit(None, olds[x], (*path, x), scope.lacking(ALL * (x == FROZEN))))
-            for x in lacking
+            (key, self._visit(None, old, (*path, key), scope.lacking(ALL * (key == FROZEN))))
+            for key, old in olds.items()
+            if key not in keys and (is_record or self._keeps(kind, old, (*path, key), scope))
         ]
         children, guess = [], scope._replace(is_guess=True, is_shifted=True)
         for index, (key, child) in enumerate(parts):
-            if key in olds and not (scope.is_guess and "skipped" in child.fields):
-                is_aligned = kind == "foreign" and part and part.steps[index:][:1] == (key,)
+            is_skipped = "skipped" in child.fields and kind in (*KEYED, *MODULES, "plain")
+            if key in olds and not (is_skipped and scope.is_guess):
+                # A framework's container may repeat a key.
+                is_aligned = part and part.keys and part.keys[index : index + 1] == (key,)
                 old = part.children[index] if part and is_aligned else olds[key]
                 children.append((key, self._visit(child, old, (*path, key), scope)))
-            elif is_record and (
-                child.is_pruned
-                or child.is_code
-                or child.weights >= scope.weights
-                or id(child.fields) in self._used
-                and "id" not in child.fields
-            ):
+            elif part and is_record and not self._is_new_data(child, scope):
                 self._has_leftovers = True
-            elif "skipped" not in child.fields or kind not in (*KEYED, *MODULES, "plain"):
+            elif not is_skipped:
                 old = ABSENT if kind in ATTRIBUTED or is_record else template
                 children.append((key, self._visit(child, old, (*path, key), guess)))
-        order = entry.fields.get("order")
-        saved = Container(
-            kind, cls, (), None, order and tuple(order), part.data if part else ABSENT
-        )
+        order = tuple(entry.fields["order"]) if "order" in entry.fields else None
+        saved = Container(kind, cls, (), None, order, part.data if part else ABSENT)
         return self._fill(plan, saved, children + kept, part, dict(entry.own))
+
+    def _is_new_data(self, entry: Entry, scope: Scope) -> bool:
+        """Tell whether what only the file has is something that the run added as it went."""
+        is_elsewhere = id(entry.fields) in self._used and "id" not in entry.fields
+        is_weight = entry.weights >= scope.weights and not ("id" in entry.fields and self.is_whole)
+        return not (
+            is_elsewhere or is_weight or entry.is_pruned or (entry.is_code and not entry.inner)
+        )
 
     def _is_record(self, plan: Plan, entry: Entry, kind: str) -> bool:
         """Tell a container whose keys are part of the program from one whose keys are data."""
-        if plan.scope.is_guess or (kind in _POSITIONAL and entry.kind in _POSITIONAL):
-            return entry.is_pruned and not plan.scope.is_guess
+        if plan.old is ABSENT or (kind in _POSITIONAL and entry.kind in _POSITIONAL):
+            return entry.is_pruned
         is_named = kind in (*ATTRIBUTED, "namedtuple", *_POSITIONAL) or entry.is_pruned
         return is_named or self._has_weights(plan.old, plan.scope.inside(kind))
 
     def _keeps(self, kind: str, old: Any, path: Path, scope: Scope) -> bool:
         """Tell whether an item that the file's container lacks stays in the result."""
+        if scope.is_guess:
+            return False
         if self._rename is not None and self._names.find(path):
             return True
         return self._partial and (

@@ -11,15 +11,18 @@ from polyarray._tree import (
     Leaf,
     container_kind,
     engine,
+    is_library,
     node_of,
     part_of,
+    parts_of,
     python_engine,
 )
 from polyarray.backend import Array, Backend, Cell, ModelState, active_backends, hosting_of, owner
+from polyarray.checkpoints._classes import class_name
 from polyarray.checkpoints._format import ATTRIBUTED
 from polyarray.state import Variable
 
-ABSENT: Any = type("Absent", (), {"__module__": "builtins"})()
+ABSENT: Any = object()
 """Stands where `like` has nothing."""
 
 _POINTER = struct.calcsize("P")
@@ -28,15 +31,15 @@ _POINTER = struct.calcsize("P")
 def opened(value: Any) -> Container | None:
     """Describe a container or a plain object, with its own values for children."""
     cls, is_open = type(value), False
-    if isinstance(value, collections.deque):
-        attributes = dict(getattr(value, "__dict__", ()))
-        return Container("deque", cls, tuple(value), data=value.maxlen, attributes=attributes)
     if cls in (list, tuple):
         return Container(cls.__name__, cls, tuple(value))
-    if cls in (int, float, str, type(ABSENT)) or owner(cls) or isinstance(value, Variable):
+    if isinstance(value, collections.deque):
+        own = {} if cls is collections.deque else dict(parts_of(value)[len(value) :])
+        return Container("deque", cls, tuple(value), data=value.maxlen, attributes=own)
+    if cls in (int, float, str, object) or owner(cls) or isinstance(value, Variable):
         return None
 
-    def is_child(part: Any) -> bool:
+    def is_child(part: Any) -> bool:  # A framework's proxy for a container comes before that.
         nonlocal is_open
         was_open, is_open = is_open, is_open or container_kind(type(part)) is not None
         return was_open
@@ -44,39 +47,36 @@ def opened(value: Any) -> Container | None:
     children, node = python_engine().flatten(value, is_child)
     if isinstance(part := part_of(node), Container):
         return part._replace(children=tuple(children))
-    if not is_plain(cls) or hasattr(value, "__dict__") and "__wrapped__" in vars(value):
+    if not is_plain(cls):
         return None
-    attributes = attributes_of(value)
-    return Container("plain", cls, tuple(attributes.values()), tuple(attributes))
+    own = dict(parts_of(value))
+    is_wrapper = "__wrapped__" in own and is_library(cls.__module__)
+    return None if is_wrapper else Container("plain", cls, tuple(own.values()), tuple(own))
 
 
-def attributes_of(value: Any) -> dict[str, Any]:
-    state: Any = object.__getstate__(value)
-    return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else dict(state or {})
-
-
-def is_libraries(cls: type) -> bool:
-    package = str(cls.__module__).partition(".")[0]
+def is_frameworks(cls: type) -> bool:
+    package = str(cls.__module__).partition(".")[0].partition("_")[0]
     return package in ("polyarray", "keras", "jaxlib", *[name for name, _ in active_backends()])
 
 
 def is_plain(cls: Any) -> bool:
     """Tell whether an instance is no more than its attributes, and owns nothing to release."""
-    if cls is types.SimpleNamespace:
+    if cls is types.SimpleNamespace or class_name(cls) == "argparse:Namespace":
         return True
     for base in cls.__mro__[:-1]:
-        package = str(base.__module__).partition(".")[0]
-        is_standard = package in sys.stdlib_module_names and package not in ("argparse", "typing")
-        if "__del__" in vars(base) or (is_standard and {"__init__", "__new__"} & {*vars(base)}):
+        is_standard = str(base.__module__).partition(".")[0] in sys.stdlib_module_names
+        is_made = isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)  # In C.
+        has_init = not {"__init__", "__new__"}.isdisjoint(vars(base))
+        if "__del__" in vars(base) or is_made or (is_standard and (has_init or base is cls)):
             return False
     members = [x for base in cls.__mro__ for x in vars(base).values()]
     slots = sum(isinstance(x, types.MemberDescriptorType) for x in members)
     room = slots + (cls.__dictoffset__ > 0) + (cls.__weakrefoffset__ > 0)
-    has_hidden = cls.__itemsize__ or cls.__basicsize__ > object.__basicsize__ + room * _POINTER
-    is_written_in_c = isinstance(cls.__new__, types.BuiltinFunctionType) and (
-        cls.__new__ is not object.__new__
-    )
-    return not (has_hidden or is_written_in_c or cls.__module__ == "builtins" or is_libraries(cls))
+    # A framework's function or setting would tie the file to one version of it.
+    is_setting = any("__call__" in vars(x) for x in cls.__mro__) or cls.__eq__ is not object.__eq__
+    if str(cls.__module__).startswith("polyarray") or (is_frameworks(cls) and is_setting):
+        return False
+    return cls is not object and bool(cls.__basicsize__ <= object.__basicsize__ + room * _POINTER)
 
 
 def kind_of(cls: type) -> str | None:

@@ -12,6 +12,7 @@ from polyarray.checkpoints._file import corrupt
 from polyarray.checkpoints._format import ATTRIBUTED, KEYED, MODULES, OPAQUE
 
 ARRAYS, VARIABLES = 1, 2
+_FORMS = {"tensor", "value", "static", "kind", "method", "skipped"}
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(["tensor", "kind", "class", "method"], str),
     **dict.fromkeys(["children", "keys", "order", "text", "packed", "trains"], list),
@@ -36,6 +37,8 @@ class Entry:
     is_pruned: bool = False
     """Whether `rename=` took some of its parts away."""
     is_json: bool = False
+    is_filled: bool = False
+    """Whether it is a leaf that would pass for a static value in a Module."""
 
     @property
     def kind(self) -> str | None:
@@ -63,9 +66,9 @@ def distrusting(path: Path = ()) -> Iterator[None]:
         raise located(corrupt(f"{type(error).__name__}: {error}"), path) from error
 
 
-def parse(root: Any, tensors: Collection[str], version: int, key: Callable[[Any], Any]) -> Entry:
+def parse(root: Any, tensors: Collection[str], key: Callable[[Any], Any]) -> Entry:
     """Give the root's entry, and check that the entries use each of the file's tensors."""
-    parser = _Parser(version, key)
+    parser = _Parser(key)
     with distrusting():
         entry = parser.entry(root, (), None)
     if not all(x.fields for x in parser.shared.values()):
@@ -81,8 +84,8 @@ def parse(root: Any, tensors: Collection[str], version: int, key: Callable[[Any]
 
 
 class _Parser:
-    def __init__(self, version: int, key: Callable[[Any], Any]) -> None:
-        self._version, self._key = version, key
+    def __init__(self, key: Callable[[Any], Any]) -> None:
+        self._key = key
         self._leaves: list[Entry] = []
         self.shared: dict[int, Entry] = {}
         self.tensors: list[str] = []
@@ -103,7 +106,7 @@ class _Parser:
                 raise corrupt("a tie points at no Variable")
             return self._leaves[index]
         entry = self.shared.setdefault(data["id"], Entry({})) if "id" in data else Entry({})
-        if entry.fields or len(data.keys() & {*_FORMS}) != 1:
+        if entry.fields or len(data.keys() & _FORMS) != 1:
             raise corrupt("an entry is malformed")
         entry.fields = data
         if "kind" in data:
@@ -118,10 +121,10 @@ class _Parser:
         data = entry.fields
         if "static" in data:
             data["value"] = data["static"]
-        elif self._version < 3:  # Such a file has "value" only for a nest's leaves.
+        else:
             self._leaves.append(entry)
             is_float = type(data.get("value")) is float and module and module.kind == "object"
-            data["filled"] = "value" in data and "variable" not in data and not is_float
+            entry.is_filled = "value" in data and "variable" not in data and not is_float
         if "tensor" in data:
             self.tensors.append(data["tensor"])
             entry.weights = ARRAYS
@@ -167,6 +170,3 @@ class _Parser:
         entry.own = [(name, self.entry(x, (*path, name), None)) for name, x in own.items()]
         weights = max([x.weights for _, x in parts], default=0)
         entry.weights = 0 if weights == ARRAYS and kind in (*MODULES, *OPAQUE) else weights
-
-
-_FORMS = ("tensor", "value", "static", "kind", "method", "skipped")

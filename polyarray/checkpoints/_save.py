@@ -74,6 +74,11 @@ class _Scope(NamedTuple):
     filled: Mapping[Path, Any]
 
 
+def _is_filled(value: Any, scope: _Scope, path: Path) -> bool:
+    given = scope.filled.get(path[scope.depth :], scope)
+    return given is value or (type(given) in (int, float) and repr(given) == repr(value))
+
+
 class _Writer:
     def __init__(self, skip: set[str]) -> None:
         self.tensors: dict[str, HostArray] = {}
@@ -124,8 +129,9 @@ class _Writer:
     def _entry(self, value: Any, path: Path, scope: _Scope | None) -> Any:
         if self._skips(path):
             return {"skipped": True}
-        given = scope.filled.get(path[scope.depth :], self) if scope and scope.filled else self
-        if _values.is_json(value) and given is self:
+        # A map may have left any value in a Module's leaf, which a nest must still take for one.
+        is_filled = bool(scope and scope.filled and _is_filled(value, scope, path))
+        if _values.is_json(value) and not is_filled:
             return value
         is_array = owner(type(value)) is not None and not (scope and isinstance(value, np.generic))
         if is_array and not (scope and type(value) is np.ndarray):
@@ -136,7 +142,7 @@ class _Writer:
             return {"ref": self._id(key)}
         entry: _Json = {}
         found = None if is_array else held(value)
-        part = None if found else opened(value)
+        part = None if found or is_filled else opened(value)
         can_change = isinstance(value, Variable | set | bytearray) or _streams.state_of(value)
         if is_array or found or can_change or (part and not isinstance(value, tuple)):
             self._seen[key] = value, entry
@@ -153,9 +159,7 @@ class _Writer:
         elif inspect.isroutine(value) and hasattr(value, "__self__"):
             self._later.append(lambda: self._method(entry, value, path))
         else:
-            entry["value"] = self._value(value, path)
-        if given is value or (type(given) in (int, float) and repr(given) == repr(value)):
-            entry["filled"] = True
+            entry["value" if is_filled or not scope else "static"] = self._value(value, path)
         return entry
 
     def _id(self, key: int) -> Any:
@@ -216,7 +220,7 @@ class _Writer:
         if id(method.__self__) in self._seen:
             entry.update(method=method.__name__, of=self._id(id(method.__self__)))
         else:
-            entry["value"] = self._value(method, path)
+            entry["static"] = self._value(method, path)
 
     def _model(self, entry: _Json, value: Any, state: ModelState, path: Path) -> None:
         entry.update(value={"marker": _values.described(value)}, model={})

@@ -25,7 +25,7 @@ def open_tensors(path: Path) -> Iterator[tuple[Readers, int, Any]]:
     with contextlib.ExitStack() as stack:
         if (shards := _read_index(path)) is None:
             reader = stack.enter_context(opened(path))
-            yield dict.fromkeys(reader.names, reader), reader.version, reader.tree
+            yield dict.fromkeys(reader.names, reader), reader.version, reader.tree()
             return
         files = {x: _open_shard(stack, path.parent, x) for x in dict.fromkeys(shards.values())}
         for name, shard in shards.items():

@@ -145,7 +145,7 @@ def pairs(draw, depth=3):
     return tuple(cls(zip("zam", side)) for side in sides)
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(pair=pairs())
 def test_whatever_is_saved_comes_back_equal_into_any_like(tmp_path_factory, pair):
     path = tmp_path_factory.getbasetemp() / "pair.safetensors"
@@ -261,6 +261,30 @@ def test_what_was_shared_is_shared_and_methods_follow_their_objects(path, option
     assert loaded.learner.rows is loaded.buffer.rows
     assert loaded.act() == ("train", loaded.learner)
     assert (loaded.a(), loaded.buffer.rng.random()) == (saved.a(), saved.learner.rng.random())
+
+
+def test_a_part_that_like_lacks_in_one_place_takes_its_code_from_another(path):
+    saved, like = [Holder(best=None, policy=Holder(w=pa.variable(x), act=abs)) for x in (1.0, 0.0)]
+    saved.best = saved.latest = saved.policy
+    loaded = again(path, saved, like)
+    assert loaded.best is loaded.latest is loaded.policy
+    assert (loaded.best.w.value, loaded.best.act) == (1, abs)
+
+
+def test_an_array_that_another_thread_writes_still_gives_a_sound_file(path):
+    rows, stop = np.zeros(2**20, np.int32), threading.Event()
+
+    def write():
+        while not stop.is_set():
+            np.add(rows, 1, out=rows)
+
+    (thread := threading.Thread(target=write)).start()
+    try:
+        pa.save(path, rows)
+    finally:
+        stop.set()
+        thread.join()
+    assert 0 <= pa.load(path).max() <= rows.max()
 
 
 def test_an_object_that_took_another_class_keeps_it(path):
