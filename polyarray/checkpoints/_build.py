@@ -12,6 +12,7 @@ from polyarray.backend import (
     Backend,
     DType,
     as_native,
+    dtype_of,
     get_backend,
     is_inexact,
     move,
@@ -201,7 +202,7 @@ class Builder:
             )
         is_weight = isinstance(plan.old, Variable) or plan.scope.weights == ARRAYS
         if plan.backend and numeric_owner(plain) and is_weight and not plan.scope.is_guess:
-            own = backend.narrow(plan.backend.numpy_dtype(plain.dtype))
+            own = backend.narrow(dtype_of(plain, plan.backend))
             if dtype is not None and backend.narrow(dtype) != own and dtype is not self._dtype:
                 text = f"the file has {dtype}, but like has {own}; the result has the file's dtype"
                 self.notes.append(Problem(plan.path, text))

@@ -2,11 +2,12 @@
 
 import collections
 import dis
+import inspect
 import random
 import sys
 import types
 from collections.abc import Container
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from polyarray._errors import format_path
 from polyarray._tree import VARIABLES, Slot, Table, container_kind, is_library, packages_of
 from polyarray.checkpoints._opening import held, is_frameworks, is_record
 from polyarray.checkpoints._values import described
+from polyarray.schema import Schema
 
 _SETTINGS = {"logging", "re", "_thread", "typing"}
 """The packages of loggers, patterns, locks and annotations."""
+_LOST = "has state that no file can hold"
 _STATE_METHODS = ("state_dict", "get_state", "getstate", "__next__")
 
 
@@ -37,7 +40,7 @@ def why_not_code(value: Any, saved: Container[int], is_static: bool) -> str | No
     `is_static` says that a container's own class has declared it a setting.
     """
     if not (is_static or is_code(value)):
-        return "has state that no file can hold"
+        return _LOST
     passed: set[Slot | None] = set()
     for slot in Table(value).slots:
         part = slot.value
@@ -46,9 +49,8 @@ def why_not_code(value: Any, saved: Container[int], is_static: bool) -> str | No
         elif id(part) in saved and not is_record(type(part)):
             return f"refers to {described(part)} that loading replaces; make it a method"
         elif _changes(slot, is_static):
-            if part is value:
-                return "has state that no file can hold"
-            return f"keeps state in {described(part)}{f' at {format_path(slot.path)}' * bool(slot.path)}"
+            where = f" at {format_path(slot.path)}" * bool(slot.path)
+            return _LOST if part is value else f"keeps state in {described(part)}{where}"
     return None
 
 
@@ -59,25 +61,19 @@ def _is_outside(value: Any) -> bool:
         draws: list[Any] = [random.random, np.random.random]
         return cls is random.SystemRandom or any(value is x.__self__ for x in draws)
     is_space = bool(packages_of(cls) & {"gym", "gymnasium"}) and hasattr(cls, "sample")
-    is_schema = str(cls.__module__).startswith("polyarray") and "Schema" in cls.__name__
-    return (
-        is_space
-        or is_schema
-        or isinstance(value, np.generic)
-        or value is sys.stdout
-        or value is sys.stderr
-    )
+    is_console = value is sys.stdout or value is sys.stderr
+    return is_space or is_console or isinstance(value, Schema | np.generic)
 
 
 def _changes(slot: Slot, is_static: bool) -> bool:
-    value, cls = slot.value, type(slot.value)
+    value, cls = slot.value, cast(Any, type(slot.value))
     if slot.role in ("array", "stream", *VARIABLES) or cls in (collections.deque, bytearray):
         return not (is_static and cls is np.ndarray)
     if cls is types.FunctionType and value.__closure__ and not is_library(value.__module__):
         code = value.__code__
         stores = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
         return not stores.isdisjoint(code.co_freevars)
-    if slot.role == "number" or container_kind(cls):
+    if slot.role == "number" or container_kind(cls) or inspect.isroutine(value):
         return False
     is_users = slot.role == "holder" and not is_library(cls.__module__)
     has_state = any(name in vars(base) for base in cls.__mro__ for name in _STATE_METHODS)

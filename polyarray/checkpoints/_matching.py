@@ -236,8 +236,8 @@ class Matcher:
         }
         keys, plans = zip(*children) if children else ((), ())
         order = tuple(range(len(keys))) if part.kind in KEYED else part.order
-        keys = None if part.kind in _POSITIONAL else keys
-        plan.part = Container(part.kind, part.cls, plans, keys, order, part.data, attributes)
+        names = None if part.kind in _POSITIONAL else keys
+        plan.part = Container(part.kind, part.cls, plans, names, order, part.data, attributes)
 
     def _class(self, plan: Plan, entry: Entry, part: Container | None) -> tuple[str, Any]:
         """Take the class of `like`'s container, unless that is data which took another form."""

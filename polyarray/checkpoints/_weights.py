@@ -66,4 +66,4 @@ def _differ(first: Entry, second: Entry, tensors: Tensors) -> bool:
     names: list[Any] = [x.fields.get("tensor") for x in (first, second)]
     if None in names or names[0] == names[1]:
         return None in names and first is not second
-    return tensors.digest(first) != tensors.digest(second)
+    return bool(tensors.digest(first) != tensors.digest(second))

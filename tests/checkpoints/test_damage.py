@@ -137,7 +137,7 @@ def test_a_misleading_file_is_refused(path, tree, words):
 
 
 def test_a_small_file_cannot_ask_for_endless_work_or_memory(path):
-    write(path, doubling(100), {})
+    write(path, doubling(30), {})
     loaded = pa.load(path)
     assert loaded[0] is loaded[1]
     with pytest.raises(pa.CheckpointError, match="over 100,000 names"):

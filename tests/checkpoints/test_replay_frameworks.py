@@ -24,7 +24,7 @@ def train():
     def run(backend, path, steps, seed):
         """Give the file's description, which has every number and random stream, and tensors."""
         with pa.use_backend(backend):
-            names["main"](f"--steps {steps} --seed {seed} --checkpoint".split() + [str(path)])
+            names["main"]([f"--steps={steps}", f"--seed={seed}", f"--checkpoint={path}"])
         with safetensors.safe_open(path, "numpy") as file:
             tree = file.metadata()["polyarray.tree"]
         return tree, safetensors.numpy.load_file(path)
@@ -55,11 +55,11 @@ def test_a_run_goes_on_bit_for_bit_and_on_the_next_framework(train, framework, t
 def test_a_killed_run_goes_on_from_its_last_checkpoint(train, tmp_path):
     framework = "jax" if "jax" in FRAMEWORKS else FRAMEWORKS[0]
     code = f"""
-import os, runpy, signal
+import runpy, signal
 names = runpy.run_path({str(REPLAY)!r})["main"].__globals__
 names.update({SMALL})
 step = names["Run"].step
-names["Run"].step = lambda run: step(run) if run.steps < 50 else os.kill(os.getpid(), signal.SIGKILL)
+names["Run"].step = lambda x: step(x) if x.steps < 50 else signal.raise_signal(signal.SIGKILL)
 names["main"](["--every", "15", "--seed", "1", "--checkpoint", {str(tmp_path / "killed")!r}])
 """
     result = python("-c", code, check=False, POLYARRAY_BACKEND=framework)
