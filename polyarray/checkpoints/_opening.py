@@ -87,7 +87,8 @@ def kind_of(cls: type) -> str | None:
 
 def held(value: Any) -> tuple[Backend, ModelState] | None:
     """Describe a framework's own model or optimizer."""
-    if type(value).__module__ != "builtins" and not container_kind(type(value)):
+    cls = type(value)
+    if cls.__module__ != "builtins" and not (container_kind(cls) or owner(cls)):
         for _, backend in active_backends():
             if (state := hosting_of(backend).models.state_of(value)) is not None:
                 return backend, state

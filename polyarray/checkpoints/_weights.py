@@ -38,7 +38,8 @@ def join_ties(arrays: list[Plan], extras: list[Plan], tensors: Tensors) -> list[
     for plan in arrays:
         is_named = plan.entry and plan.entry.fields.get("tensor", "") in names
         is_native = plan.backend and isinstance(plan.array, plan.backend.variable_types)
-        if is_native and (is_named or id(plan.array) in trained):
+        is_bare = plan.scope.is_opaque and plan.old is plan.array  # Its object may assign to it.
+        if id(plan.array) in trained or (is_native and (is_named or is_bare)):
             natives.setdefault(id(plan.array), plan.array)
     groups: dict[int, list[Plan]] = {}
     for plan in arrays:

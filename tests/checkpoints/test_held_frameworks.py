@@ -129,6 +129,17 @@ def test_a_model_in_a_plain_object_is_written_and_a_freeze_reaches_its_optimizer
     assert torch.equal(like.trainer.head.weight, first.trainer.head.weight)
 
 
+def test_a_bare_tensor_that_an_optimizer_trains_stays_its_own(path):
+    def make(value):
+        log_alpha = torch.full([1], value, requires_grad=True)
+        return Holder(log_alpha=log_alpha, optimizer=torch.optim.Adam([log_alpha]))
+
+    pa.save(path, make(2.0))
+    loaded = pa.load(path, like=make(0.0))
+    assert loaded.log_alpha is loaded.optimizer.param_groups[0]["params"][0]
+    assert loaded.log_alpha == 2
+
+
 def test_a_changed_byte_leaves_a_model_as_it_was(path):
     source, like = [torch.nn.Linear(512, 512) for _ in range(2)]
     pa.save(path, source)
