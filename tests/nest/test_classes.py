@@ -83,11 +83,12 @@ def test_what_a_constructor_derives_follows_the_new_contents():
     assert nest.map(abs, Table(a=-1)).data == {"a": 1}
 
 
-def test_an_attribute_that_a_file_cannot_hold_is_warned_of(tmp_path):
+def test_an_attribute_that_a_file_cannot_hold_is_refused_unless_skipped(tmp_path):
     tree = Table(a=X)
-    tree.source = object()
-    with pytest.warns(UserWarning, match="the attribute 'source' of rows"):
+    tree.source = iter([])
+    with pytest.raises(pa.CheckpointError, match=r"at rows\.source: "):
         pa.save(tmp_path / "tree", {"rows": tree})
+    pa.save(tmp_path / "tree", {"rows": tree}, skip="rows.source")
     assert pa.load(tmp_path / "tree", like={"rows": tree})["rows"].source is tree.source
     assert plain(pa.load(tmp_path / "tree")) == {"rows": {"a": [1, 2]}}
 
