@@ -3,6 +3,7 @@
 from typing import Any
 
 from polyarray._errors import Problem, format_path
+from polyarray.backend import Backend, Cell, hosting_of
 from polyarray.checkpoints._plan import ALL, Plan
 from polyarray.checkpoints._read import VARIABLES, Entry
 from polyarray.checkpoints._tensors import Tensors, unpacked
@@ -35,16 +36,17 @@ def join_ties(arrays: list[Plan], extras: list[Plan], tensors: Tensors) -> list[
     # An optimizer in `like` is also in the result, and must train the result's variables.
     trained = {identity(x) for extra in extras for x in extra.old.trains}
     names = {x for extra in extras if extra.entry for x in extra.entry.fields.get("trains", ())}
-    for plan in arrays:
+    own = {x: _native(x.array, x.backend) for x in arrays if x.backend and x.native is None}
+    for plan, native in own.items():
         is_named = plan.entry and plan.entry.fields.get("tensor", "") in names
-        is_native = plan.backend and isinstance(plan.array, plan.backend.variable_types)
         is_bare = plan.scope.is_opaque and plan.old is plan.array  # Its object may assign to it.
-        if id(plan.array) in trained or (is_native and (is_named or is_bare)):
-            natives.setdefault(id(plan.array), plan.array)
+        is_variable = plan.backend and isinstance(native, (Cell, *plan.backend.variable_types))
+        if identity(native) in trained or (is_variable and (is_named or is_bare)):
+            natives.setdefault(identity(native), native)
     groups: dict[int, list[Plan]] = {}
     for plan in arrays:
-        if plan.native is None and plan.backend and plan.backend.variable_types:
-            plan.native = natives.get(id(plan.array))
+        if plan in own and plan.backend and plan.backend.variable_types:
+            plan.native = natives.get(identity(own[plan]))
         if plan.native is not None or isinstance(plan.old, Variable):
             key = id(plan.old) if plan.native is None else identity(plan.native)
             groups.setdefault(key, []).append(plan)
@@ -60,6 +62,10 @@ def join_ties(arrays: list[Plan], extras: list[Plan], tensors: Tensors) -> list[
             plan.entry = found[0][1] if found else None
             plan.scope = plan.scope.lacking(ALL * (plan is not needed))  # One report is enough.
     return problems
+
+
+def _native(array: Any, backend: Backend) -> Any:
+    return hosting_of(backend).models.cell_of(array) or array
 
 
 def _differ(first: Entry, second: Entry, tensors: Tensors) -> bool:
