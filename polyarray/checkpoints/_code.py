@@ -20,6 +20,7 @@ from polyarray.schema import Schema
 _SETTINGS = {"logging", "re", "_thread", "typing"}
 """The packages of loggers, patterns, locks and annotations."""
 _LOST = "has state that no file can hold"
+_ADDS = ("append", "extend", "insert", "pop", "add", "update", "setdefault")
 _STATE_METHODS = ("state_dict", "get_state", "getstate", "__next__")
 
 
@@ -70,9 +71,7 @@ def _changes(slot: Slot, is_static: bool) -> bool:
     if slot.role in ("array", "stream", *VARIABLES) or cls in (collections.deque, bytearray):
         return not (is_static and cls is np.ndarray)
     if cls is types.FunctionType and value.__closure__ and not is_library(value.__module__):
-        code = value.__code__
-        stores = {x.argval for x in dis.get_instructions(code) if x.opname == "STORE_DEREF"}
-        return not stores.isdisjoint(code.co_freevars)
+        return _writes_a_cell(value)
     if slot.role == "number" or container_kind(cls) or inspect.isroutine(value):
         return False
     is_users = slot.role == "holder" and not is_library(cls.__module__)
@@ -82,3 +81,17 @@ def _changes(slot: Slot, is_static: bool) -> bool:
         or bool(held(value))
         or (is_users and not is_static and cls.__eq__ is object.__eq__)
     )
+
+
+def _writes_a_cell(fn: Any) -> bool:
+    """Tell a closure that rebinds one of its variables, or adds to one that is a container."""
+    own, steps = fn.__code__.co_freevars, list(dis.get_instructions(fn))
+    lists = {x.step for x in Table(fn).slots if type(x.value) in (list, dict, set)}.intersection(
+        own
+    )
+    for step, first, second in zip(steps, steps[1:], steps[2:]):
+        is_item = second.opname in ("STORE_SUBSCR", "COPY")  # As `x[k] = y` and `x[k] += y` are.
+        is_call = first.opname in ("LOAD_ATTR", "LOAD_METHOD") and first.argval in _ADDS
+        if step.opname == "LOAD_DEREF" and step.argval in lists and (is_item or is_call):
+            return True
+    return any(x.opname == "STORE_DEREF" and x.argval in own for x in steps)

@@ -329,6 +329,13 @@ def counter():
     return tick
 
 
+def tally(counts):
+    def tick():
+        counts[0] += 1
+
+    return tick
+
+
 def holding(value):
     return lambda: value
 
@@ -347,6 +354,8 @@ def holding(value):
         lambda file: {Plain()},
         lambda file: functools.partial(np.add, f32(1)),
         lambda file: counter(),
+        lambda file: tally([0]),
+        lambda file: (lambda seen: lambda x: seen.append(x))([]),
         lambda file: holding(pa.variable(1.0)),
         lambda file: holding([np.random.default_rng(0)]),
         lambda file: holding(Plain(count=0)),
@@ -384,6 +393,7 @@ def test_code_and_settings_come_from_like(path):
     code = [np.tanh, np.mean, abs, double, functools.partial(max, 1), holding(space), Plain, np]
     code += [np.random.normal, random.random, logging.getLogger("x"), object(), threading.Lock()]
     code += [holding(argparse.Namespace(sizes=[1])), pa.get_backend()]
+    code += [(lambda config: lambda x: x * config["scale"])({"scale": 2})]
     loaded = again(path, Holder(code=code, cache_=iter([])), Holder(code=code))
     assert list(map(id, loaded.code)) == list(map(id, code))
 
