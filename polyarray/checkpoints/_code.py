@@ -61,6 +61,8 @@ def _is_outside(value: Any) -> bool:
     if isinstance(value, random.Random | np.random.RandomState):
         draws: list[Any] = [random.random, np.random.random]
         return cls is random.SystemRandom or any(value is x.__self__ for x in draws)
+    if cls is types.FunctionType:  # Those of Gymnasium's wrappers read only spaces and bounds.
+        return str(value.__module__).startswith("gymnasium.wrappers.")
     is_space = bool(packages_of(cls) & {"gym", "gymnasium"}) and hasattr(cls, "sample")
     is_console = value is sys.stdout or value is sys.stderr
     return is_space or is_console or isinstance(value, Schema | np.generic)

@@ -245,6 +245,17 @@ def test_the_next_draw_is_the_same(path, make, draw):
     assert len({repr([draw(x.stream) for _ in range(3)]) for x in results}) == 1
 
 
+def test_a_wrapped_environment_goes_on(path):
+    def make():
+        env, wrappers = gymnasium.make("Pendulum-v1"), gymnasium.wrappers
+        return wrappers.NormalizeObservation(wrappers.ClipAction(wrappers.FlattenObservation(env)))
+
+    (env := make()).reset(seed=1)
+    env.step([1.0])
+    loaded = again(path, env, make())
+    assert repr([loaded.step([9.0]), loaded.reset()]) == repr([env.step([9.0]), env.reset()])
+
+
 @pytest.mark.parametrize("options", [{}, {"partial": True}], ids=str)
 def test_what_was_shared_is_shared_and_methods_follow_their_objects(path, options):
     def run(seed):
