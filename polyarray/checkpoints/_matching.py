@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from polyarray._errors import CheckpointError, Path, Problem, format_problems
-from polyarray._tree import FROZEN, MAX_DEPTH, Container
+from polyarray._tree import FROZEN, MAX_DEPTH, Container, model_ties
 from polyarray.backend import Backend, ModelState, owner
 from polyarray.checkpoints._classes import ClassFinder, NeedsLike, needs_like
 from polyarray.checkpoints._code import holds_variables, is_code
@@ -36,10 +36,13 @@ class Matcher:
         self.models: list[ModelState] = []
         self.notes: list[Problem] = []
         self._blind: set[Plan] = set()
+        """The containers that were planned with no counterpart in `like`."""
         self._used: set[int] = set()
         self._repeats: list[str] = []
+        """The names under which a model that is a tree repeats one of its variables."""
         self._missing: list[Plan] = []
-        self._has_leftovers = not self.is_whole
+        """What `like` needs and the file lacks, other than arrays."""
+        self._has_match, self._has_leftovers = False, not self.is_whole
 
     @functools.cached_property
     def _names(self) -> Names:
@@ -56,7 +59,7 @@ class Matcher:
         found += [(x, None) for x in self._missing]
         lacking = [x for x, _ in found if x.entry is None and x.scope.may_lack < ALL]
         leaves = [x for x in self._names.leaves if not x[1].is_code] if self._has_leftovers else []
-        if self._partial and lacking and not any(id(x.fields) in self._used for _, x in leaves):
+        if self._partial and lacking and not self._has_match:
             hint = near(tensor_name(lacking[0].path), self._names.asked)
             raise CheckpointError(f"none of its names is one that like has{hint}; use rename=")
         problems = [
@@ -79,7 +82,7 @@ class Matcher:
     def _visit(self, entry: Entry | None, old: Any, path: Path, scope: Scope) -> Plan:
         if len(path) > MAX_DEPTH + 1:
             raise corrupt(f"it is nested more than {MAX_DEPTH} levels deep")
-        if entry is None:
+        if entry is None and (path or not opened(old)):  # A tensor may have the root's name.
             entry, scope = self._find(path, scope)
         if entry and entry.is_json and (scope.is_guess or old is ABSENT):
             self._used.add(id(entry.fields))  # The quick way through a long list of numbers.
@@ -124,7 +127,7 @@ class Matcher:
             return False
         found = Inventory(old)
         is_any = any(self._is_weight(x, scope) for x in found.leaves)
-        return is_any or bool(found.holders() or found.models) or holds_variables(old)
+        return is_any or bool(found.models) or holds_variables(old)
 
     def _leaf(self, plan: Plan) -> None:
         if plan.entry and (plan.entry.parts or plan.entry.kind or "trains" in plan.entry.fields):
@@ -132,6 +135,7 @@ class Matcher:
             plan.entry = plan.entry if plan.entry.is_code else None
         if plan.entry:
             self._used.add(id(plan.entry.fields))
+            self._has_match |= not (plan.scope.is_guess or plan.entry.is_code)
         plan.backend = plan.backend or owner(type(plan.array))
         if plan.scope.is_guess:
             return
@@ -144,10 +148,12 @@ class Matcher:
         """Plan a container of `like`'s that the file lacks, though it may have the names inside."""
         plan.entry, scope = None, plan.scope.inside(part.kind)
         if self.version < 3:  # Such a file holds no more than a nest's leaves.
-            scope = scope.lacking(ALL if part.kind in OPAQUE else VALUES * (part.kind in MODULES))
-        if part.kind in OPAQUE and scope.may_lack == ALL and not holds_variables(plan.old):
-            return
-        if part.kind == "foreign" and not part.children:  # It may stand for a tied variable.
+            scope = scope.lacking(VALUES * (part.kind in (*MODULES, *OPAQUE)))
+        if part.kind in OPAQUE and scope.may_lack:
+            scope = scope.lacking(ALL)
+            if not holds_variables(plan.old):
+                return
+        if not part.children and any(True for _ in model_ties(Inventory(plan.old).node)):
             self._repeats.append(f"{tensor_name(plan.path)}.")
         children = []
         for key, child in zip(part.steps, part.children):
@@ -159,6 +165,7 @@ class Matcher:
 
     def _container(self, plan: Plan, entry: Entry, part: Container | None) -> None:
         self._used.add(id(entry.fields))
+        self._has_match |= bool(plan.path) and not plan.scope.is_guess
         kind, cls = self._class(plan, entry, part)
         scope, parts, path = plan.scope.inside(kind), list(entry.parts), plan.path
         olds = dict(zip(part.steps, part.children)) if part else {}
@@ -262,22 +269,25 @@ class Matcher:
     def _model(self, plan: Plan, backend: Backend, state: ModelState) -> None:
         saved, entry = dict(plan.entry.parts if plan.entry else ()), plan.entry
         is_listed = self.is_whole and "model" in _fields(entry)
-        self._has_leftovers |= not (is_listed and saved.keys() <= {*state.variables, *state.extras})
+        needed = {**state.variables, **state.extras}
+        self._has_leftovers |= not (is_listed and saved.keys() <= needed.keys())
         if entry and "tensor" not in entry.fields:
             self._used.add(id(entry.fields))
         plan.entry = None
         self.models.append(state)
-        for name, native in {**state.unsaved, **state.variables, **state.extras}.items():
+        for name, native in {**state.unsaved, **needed}.items():
             path, found, scope = (*plan.path, name), saved.get(name), plan.scope
             if not (found or is_listed):
                 found, scope = self._find(path, scope)
-            is_optional = name in state.optional or name not in {**state.variables, **state.extras}
-            if is_optional or "skipped" in _fields(found):
-                found, scope = None if "skipped" in _fields(found) else found, scope.lacking(ALL)
+            if "skipped" in _fields(found):
+                found, scope = None, scope.lacking(ALL)
+            elif name in state.optional or name not in needed:
+                scope = scope.lacking(ALL)
             if name not in state.extras:
                 self._leaf(Plan(found, value_of(native), path, scope, None, backend, native))
             elif found:
                 self._used.add(id(found.fields))
+                self._has_match = True
                 inner = Scope(is_guess=True, extra_of=backend)
                 value = self._visit(found.inner or found, native.value, path, inner)
                 self.extras.append(Plan(found, native, path, scope, backend=backend, native=value))

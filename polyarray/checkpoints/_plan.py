@@ -46,7 +46,7 @@ class Plan:
     backend: Backend | None = None
     """That of `like`'s array or model."""
     native: Any = None
-    """The framework's variable, or its cell, if it is written in place."""
+    """The framework's variable, or its cell, if it is written in place; or an extra's plan."""
 
     @property
     def array(self) -> Any:

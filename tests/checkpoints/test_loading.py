@@ -166,6 +166,23 @@ def test_partial_refuses_a_file_with_no_name_that_fits(path, is_own, rename):
         pa.load(path, like={"body": f32(1)}, partial=True, rename=rename)
 
 
+def test_partial_takes_no_new_value_for_a_match(path):
+    pa.save(path, {"steps": 5})
+    with pytest.raises(pa.CheckpointError, match="none of its names"):
+        pa.load(path, like={"step": 0, "w": f32(1)}, partial=True)
+
+
+def test_a_tensor_named_value_is_not_the_root(path):
+    foreign(path, value=2)
+    assert plain(pa.load(path, like={"value": 0.0})) == {"value": 2}
+
+
+def test_a_dropped_deque_is_likes(path):
+    pa.save(path, Holder(step=1, recent=collections.deque([f32(2)] * 2)))
+    like = Holder(step=0, recent=collections.deque([f32(1)] * 3))
+    assert vars(pa.load(path, like=like, rename={"recent": None})) == vars(like) | {"step": 1}
+
+
 @pytest.mark.parametrize("rename", [{"old": "new"}, lambda name: name.replace("old", "new")])
 def test_a_renamed_part_brings_all_its_state(path, rename):
     def make(n):

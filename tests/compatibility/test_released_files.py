@@ -1,5 +1,6 @@
 """The checkpoints and pickles that each release wrote open whole."""
 
+import collections
 import pickle
 from pathlib import Path
 
@@ -48,3 +49,12 @@ def test_a_checkpoint_opens_whole(release, backend):
     path, expected = release / "checkpoint.safetensors", samples.saved(backend)
     assert_same(pa.load(path, backend=backend), expected)
     assert_same(pa.load(path, like=expected), expected)
+
+
+def test_an_older_format_gives_like_its_leaves_only(release):
+    like = samples.saved("numpy")
+    like["net"].set_param_values([0, 0])
+    like["net"].added, like["object"].substeps = collections.deque([1]), 9
+    found = pa.load(release / "checkpoint.safetensors", like=like)
+    assert (found["net"].added, found["object"].substeps) == (collections.deque([1]), 9)
+    assert plain(found["net"].act(1)) == [1, 2]
