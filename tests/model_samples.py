@@ -55,7 +55,22 @@ def on_jax(fill):
     return Holder(a=equinox.nn.MLP(2, 1, 2, 1, key=jax.random.key(fill)), b=tied), jax.tree.leaves
 
 
-MAKERS = [on_torch, on_tensorflow, on_jax]
+def on_jax_with_text(fill):
+    module = Holder(key=jax.random.key(fill), names=np.array(["é", str(fill)]), act=abs)
+    return module, lambda module: [jax.random.key_data(module.key), module.names]
+
+
+def on_torch_after_a_step(fill):
+    net = torch.nn.Linear(1, 1, bias=False)
+    net.weight.data.fill_(fill)
+    adam = torch.optim.Adam(net.parameters())
+    for _ in range(fill + 1):
+        net.weight.grad = torch.ones(1, 1)
+        adam.step()
+    return Holder(net=net, adam=adam), lambda module: [*module.adam.state[net.weight].values()]
+
+
+MAKERS = [on_torch, on_tensorflow, on_jax, on_jax_with_text, on_torch_after_a_step]
 """Each gives a Module, and a function that lists the values in one. The files have `fill=1`."""
 
 if __name__ == "__main__":

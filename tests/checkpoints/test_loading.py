@@ -173,8 +173,8 @@ def test_partial_takes_no_new_value_for_a_match(path):
 
 
 def test_a_tensor_named_value_is_not_the_root(path):
-    foreign(path, value=2)
-    assert plain(pa.load(path, like={"value": 0.0})) == {"value": 2}
+    foreign(path, value=[2])
+    assert plain(pa.load(path, like={"value": 0.0})) == {"value": [2]}
 
 
 def test_a_dropped_deque_is_likes(path):
