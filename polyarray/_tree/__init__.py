@@ -30,7 +30,6 @@ from polyarray._tree._folds import (
 )
 from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (
-    is_plain_object as is_plain_object,
     packages_of as packages_of,
     register as register,
     register_family as register_family,

@@ -151,13 +151,6 @@ def packages_of(cls: type) -> set[str]:
     return {str(base.__module__).partition(".")[0] for base in cls.__mro__}
 
 
-def is_plain_object(value: Any) -> bool:
-    """Tell an instance of a user's class from a function, a class and a framework's object."""
-    frameworks = {"polyarray", "keras", *[name for name, _ in active_backends()]}
-    is_code = issubclass(type(value), (type, types.FunctionType, types.ModuleType))
-    return not is_code and not packages_of(type(value)) & frameworks
-
-
 def _generic_kind(cls: type) -> int:
     if _defines(cls, "__dataclass_fields__"):
         return DATACLASS
