@@ -4,6 +4,7 @@ import abc
 import collections
 import dis
 import functools
+import itertools
 import sys
 import types
 from typing import Any, NamedTuple
@@ -27,6 +28,7 @@ class Names(NamedTuple):
     """The globals and closure cells that it reads."""
     attributes: set[str]
     """The attributes that it reads, and its strings, which `getattr` may be given."""
+    texts: set[str]
     tallies: set[str]
     """The names that it adds to, as in `calls += 1` and `log.append(x)`, which is no reading."""
     chains: set[tuple[Any, str]]
@@ -71,7 +73,9 @@ def names_in(code: types.CodeType) -> Names:
             is_bare = name in _GENERATORS and after[0].opname == "CALL" and not after[0].arg
             if is_bare and (after[1].opname in _ATTRIBUTES or not branches):
                 names.unseeded.update([name] * (after[1].opname != "STORE_ATTR"))
-            if name in _REFLECTIVE or (name in ("getattr", "hasattr") and not _is_fixed(after)):
+            if name in _REFLECTIVE or (
+                name in ("getattr", "hasattr") and not _is_fixed(steps[index + 2 :])
+            ):
                 names.attributes.add(ANY)
         elif step.opname == "IMPORT_NAME":
             names.imports.add((name, steps[index - 2].argval))
@@ -86,6 +90,7 @@ def names_in(code: types.CodeType) -> Names:
             include(names, names_in(constant))
         elif isinstance(constant, str) and constant.isidentifier():
             names.attributes.add(constant)
+            names.texts.add(constant)
     return names
 
 
@@ -100,9 +105,10 @@ def _is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
     return is_item and first.opname.startswith("LOAD")
 
 
-def _is_fixed(after: list[dis.Instruction]) -> bool:
-    """Match the arguments `(x, "name")` and `(x, "name", constant)`."""
-    return after[1].opname == "LOAD_CONST" and after[2].opname in ("CALL", "LOAD_CONST")
+def _is_fixed(rest: list[dis.Instruction]) -> bool:
+    """Match what follows `getattr(x` in `getattr(x.y, "name")` and `getattr(x, "name", 0)`."""
+    names = [x.opname for x in itertools.dropwhile(lambda x: x.opname == "LOAD_ATTR", rest[:8])]
+    return names[:2] == ["LOAD_CONST", "CALL"] or names[:3] == ["LOAD_CONST"] * 2 + ["CALL"]
 
 
 def package_of(module: Any) -> str:

@@ -71,6 +71,7 @@ class Table:
         self._seen: dict[int, Slot] = {}
         self._waiting: dict[str, list[tuple[Slot, Part]]] = collections.defaultdict(list)
         self._mentioned: set[str] = set()
+        self._texts: set[str] = set()
         self._reads: list[_slots.Read] = []
         self._views: list[Iterable[Any]] = []
         for root, path in zip(roots, itertools.chain(paths, itertools.repeat(()))):
@@ -153,12 +154,18 @@ class Table:
             return not isinstance(value, _TALLIES)
         is_code = isinstance(value, (type, types.ModuleType, types.FunctionType, property))
         is_scope = isinstance(parent.value, (type, types.ModuleType, types.FunctionType))
-        return not (is_scope and (is_code or str(name).startswith(("__", "_abc_"))))
+        if is_scope and str(name).startswith(("__", "_abc_")):
+            return False
+        # A computed name for code has a piece in some string, as `f"_{self.kind}_loss"` has.
+        pieces = (x for x in self._texts | self.names.texts if len(x) > 2)
+        return not (is_scope and is_code) or any(piece in name for piece in pieces)
 
     def _open(self, slot: Slot) -> None:
         value, cls = slot.value, type(slot.value)
         if slot.role in ("array", "number") or value is None or value is ABSENT:
             return
+        if cls is str:
+            self._texts.add(value)
         if issubclass(cls, (str, bytes, enum.Enum)) or id(value) in self._ends:
             return
         is_sized = issubclass(cls, (*_CONTAINERS, frozenset, tuple))
