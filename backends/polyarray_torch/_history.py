@@ -5,6 +5,7 @@ none of the call's work, and which refuses when `backward()` arrives.
 """
 
 import operator
+import warnings
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -21,6 +22,12 @@ _SHAPED_LIKE = {
     *[_ATEN.new_empty, _ATEN.new_zeros, _ATEN.new_ones, _ATEN.new_full, _ATEN.randn_like],
 }
 
+_MISSED = (
+    "backward() would miss the gradient through a result of pa.jit, pa.vmap, pa.trace or a "
+    "derivative; to let it flow, give the transform history=True, or wrap a derivative in "
+    "pa.jit(..., history=True); if the result is only data, give history=False or detach it"
+)
+
 derivatives_taken: ContextVar[list[None] | None] = ContextVar("polyarray_torch_taken", default=None)
 """Gains an item for each derivative that a function takes while it is recorded."""
 
@@ -30,7 +37,7 @@ class History:
 
     def __init__(self, options: Options) -> None:
         self._choice, self.held = options.history, options.held
-        self._last: tuple[Sequence[Array], bool, list[Array]] | None = None
+        self._last: tuple[Sequence[Array], bool, list[Array], _Acting | None] | None = None
 
     def mode(self) -> Literal["flows", "guarded"] | None:
         if self._choice is False or not torch.is_grad_enabled():
@@ -54,22 +61,27 @@ class History:
             return outputs
         is_alike = last is not None and last[1] == acts and len(last[0]) == len(sources)
         if last is None or not (is_alike and all(map(operator.is_, last[0], sources))):
-            last, is_alike = (sources, acts, []), False
-            self._last = last if all(x.is_leaf for x in sources) else None
+            are_leaves = all(x.is_leaf for x in sources)
+            acting = _Acting(sources, len(chosen)) if acts and are_leaves else None
+            last, is_alike = (sources, acts, [], acting), False
+            self._last = last if are_leaves else None
         spare = last[2]
         for index in chosen:
             plain = outputs[index]
             if acts and not plain.ndim:  # A loss, rather than a batch of actions.
-                [guarded] = _Cut.apply(False, 1, *_ends(sources))
+                [guarded] = _Cut.apply(None, 1, *_ends(sources))
             else:
                 try:
                     guarded = spare.pop()
                 except IndexError:  # Making a step takes as long as a small call, so it makes many.
-                    guarded, *more = _Cut.apply(acts, len(chosen) + 64 * is_alike, *_ends(sources))
+                    guarded, *more = _Cut.apply(
+                        last[3], len(chosen) + 64 * is_alike, *_ends(sources)
+                    )
                     spare += more
             guarded.data, outputs[index] = plain, guarded
             if acts:
-                guarded.numpy = plain.numpy  # The environment needs it, as it is.
+                # The environment needs its values. A pickle must not have the way to them.
+                guarded.__dict__ = {"numpy": plain.numpy, "__getstate__": dict}
         return outputs
 
 
@@ -77,33 +89,50 @@ class _Cut(torch.autograd.Function):  # type: ignore[misc]
     """Gives blank tensors that have this step for their history, to be filled with results."""
 
     @staticmethod
-    def forward(ctx: Any, acts: bool, count: int, *sources: Array) -> tuple[Array, ...]:
+    def forward(
+        ctx: Any, acting: "_Acting | None", count: int, *sources: Array
+    ) -> tuple[Array, ...]:
         ctx.set_materialize_grads(False)
-        ctx.is_cut, ctx.trained = True, sources if acts and all(x.is_leaf for x in sources) else ()
+        ctx.is_cut, ctx.acting = True, acting
         return tuple(torch.unbind_copy(torch.empty(count, device="cpu")))
 
     @staticmethod
-    def backward(ctx: Any, *_: Array) -> tuple[None, ...]:
-        # Recorded actions are data to a loss that runs the policy again, and so reaches it anyway.
+    def backward(ctx: Any, *gradients: Array) -> tuple[None, ...]:
+        if ctx.acting is None:
+            raise BackendError(_MISSED)
+        ctx.acting.arrive(sum(x is not None for x in gradients))
+        return (None,) * len(ctx.needs_input_grad)
+
+
+class _Acting:
+    """Lets recorded actions be data to a loss that runs the policy again, and so reaches it all."""
+
+    def __init__(self, parameters: Sequence[Array], results_of_a_call: int) -> None:
+        self._parameters, self._each = parameters, results_of_a_call
+        self._arrived: dict[int, int] = {}
+        """How many results each running backward pass has reached."""
+
+    def arrive(self, count: int) -> None:
+        task = torch._C._current_graph_task_id()
+        is_first = task not in self._arrived
+        self._arrived[task] = self._arrived.get(task, 0) + count
+        if not is_first:
+            return
         reached: list[bool] = []
-        hooks = [x.register_hook(lambda g: reached.append(g is not None)) for x in ctx.trained]
+        hooks = [x.register_hook(lambda g: reached.append(g is not None)) for x in self._parameters]
 
         def check() -> None:
             for hook in hooks:
                 hook.remove()
-            if not any(reached):
-                raise BackendError(
-                    "backward() would miss the gradient through a result of pa.jit, pa.vmap, "
-                    "pa.trace or a derivative; to let it flow, give the transform history=True, "
-                    "or wrap a derivative in pa.jit(..., history=True); if the result is only "
-                    "data, give history=False or detach it"
+            is_one_call = self._arrived.pop(task) <= self._each
+            if sum(reached) < len(hooks):
+                raise BackendError(_MISSED)
+            if is_one_call:  # A batch of actions, or else an output beside a weight penalty.
+                warnings.warn(
+                    f"the result of one call was taken for actions. If not, {_MISSED}", stacklevel=1
                 )
 
-        if hooks:
-            torch.autograd.Variable._execution_engine.queue_callback(check)
-        else:
-            check()
-        return (None,) * len(ctx.needs_input_grad)
+        torch.autograd.Variable._execution_engine.queue_callback(check)
 
 
 def _ends(sources: Sequence[Array]) -> list[Array]:

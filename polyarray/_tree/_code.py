@@ -17,6 +17,8 @@ _ADDERS = ("append", "appendleft", "add", "extend")
 _GENERATORS = ("default_rng", "RandomState", "Random")
 _REFLECTIVE = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "globals", "eval"}
 
+NAMESPACES = {"xp", "np", "numpy", "jnp", "tf", "torch", "ops"}
+
 ANY = "*"
 """Stands among the attributes if the code works their names out as it runs."""
 
@@ -30,9 +32,11 @@ class Names(NamedTuple):
     """The attributes that it reads, and its strings, which `getattr` may be given."""
     texts: set[str]
     tallies: set[str]
-    """The names that it adds to, as in `calls += 1` and `log.append(x)`, which is no reading."""
+    """The names that it adds to, as in `calls += 1` and `log.append(x)`, or only calls."""
+    wholes: set[str]
+    """The names that it reads other than as `name["key"]`."""
     chains: set[tuple[Any, str]]
-    """Each `a.b`."""
+    """Each `a.b`, and what it does to `a` by syntax, as `(a, "__iter__")`."""
     calls: set[tuple[Any, str]]
     """Each `a.b(...)`."""
     imports: set[tuple[str, int]]
@@ -55,28 +59,22 @@ def names_in(code: types.CodeType) -> Names:
     steps = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
     names, branches = no_names(), any("JUMP" in x.opname for x in steps)
     reads: collections.Counter[tuple[bool, str]] = collections.Counter()
-    steps = [steps[0], *steps, *[steps[0]] * 3]
-    for index, step in enumerate(steps[1:-3], 1):
-        before, after, name = steps[index - 1], steps[index + 1 : index + 4], step.argval
+    steps = [steps[0], *steps, *[steps[0]] * 4]
+    for index, step in enumerate(steps[1:-4], 1):
+        before, after, name = steps[index - 1], steps[index + 1 : index + 9], step.argval
         is_attribute = step.opname in (*_ATTRIBUTES, "STORE_ATTR")
         if step.opname in _STORES and before.opname == "BINARY_OP" and "=" in before.argrepr:
             reads[is_attribute, name] -= 1
             names.tallies.add(name)
         elif step.opname in _VARIABLES + _ATTRIBUTES and _is_tally(before, after):
             names.tallies.add(name)
+        elif step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:
+            names.tallies.add(name)
+            names.calls.add((before.argval, name))
+            _note_use(names, step, before, after, branches)
         elif step.opname in _VARIABLES + _ATTRIBUTES:
             reads[is_attribute, name] += 1
-            if is_attribute:
-                names.chains.add((before.argval, name))
-            if step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:
-                names.calls.add((before.argval, name))
-            is_bare = name in _GENERATORS and after[0].opname == "CALL" and not after[0].arg
-            if is_bare and (after[1].opname in _ATTRIBUTES or not branches):
-                names.unseeded.update([name] * (after[1].opname != "STORE_ATTR"))
-            if name in _REFLECTIVE or (
-                name in ("getattr", "hasattr") and not _is_fixed(steps[index + 2 :])
-            ):
-                names.attributes.add(ANY)
+            _note_use(names, step, before, after, branches)
         elif step.opname == "IMPORT_NAME":
             names.imports.add((name, steps[index - 2].argval))
         elif step.opname == "MATCH_CLASS":
@@ -88,10 +86,44 @@ def names_in(code: types.CodeType) -> Names:
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
             include(names, names_in(constant))
-        elif isinstance(constant, str) and constant.isidentifier():
-            names.attributes.add(constant)
+        elif isinstance(constant, str):
+            names.attributes.update([constant] * constant.isidentifier())
             names.texts.add(constant)
     return names
+
+
+def _note_use(
+    names: Names,
+    step: dis.Instruction,
+    before: dis.Instruction,
+    after: list[dis.Instruction],
+    branches: bool,
+) -> None:
+    name, (first, second) = step.argval, after[:2]
+    if step.opname in _ATTRIBUTES:
+        names.chains.add((before.argval, name))
+    is_key = first.opname == "LOAD_CONST" and isinstance(first.argval, str)
+    if not (is_key and second.opname == "BINARY_SUBSCR"):
+        names.wholes.add(name)
+    if first.opname.startswith(("GET_ITER", "FORMAT", "CONVERT")):
+        names.chains.add((name, "__iter__" if first.opname == "GET_ITER" else "__format__"))
+    if _is_left_of_state(after):
+        names.chains.add((name, "__mul__"))
+    is_bare = name in _GENERATORS and first.opname == "CALL" and not first.arg
+    if is_bare and (second.opname in _ATTRIBUTES or not branches):
+        names.unseeded.update([name] * (second.opname != "STORE_ATTR"))
+    is_computed = name in ("getattr", "hasattr") and not _is_fixed(after[1:])
+    if name in _REFLECTIVE or (is_computed and first.argval not in NAMESPACES):
+        names.attributes.add(ANY)
+
+
+def _is_left_of_state(after: list[dis.Instruction]) -> bool:
+    """Match `a / b.c` and `a ** 2`, but neither `a * local` nor `a + 1e-8`."""
+    rest = list(itertools.dropwhile(lambda x: x.opname == "LOAD_ATTR", after[1:]))
+    if not (after[0].opname.startswith("LOAD") and rest and rest[0].opname == "BINARY_OP"):
+        return False
+    is_local = after[0].opname.startswith("LOAD_FAST") and rest[0] is after[1]
+    return not is_local and (after[0].opname, rest[0].argrepr) != ("LOAD_CONST", "+")
 
 
 def _is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
@@ -101,7 +133,7 @@ def _is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
         return first.argval in _ADDERS
     if before.argval == "next":
         return (first.opname, second.opname) == ("CALL", "POP_TOP")
-    is_item = second.opname == "STORE_SUBSCR" or (second.opname, second.arg) == ("COPY", 2)
+    is_item = second.opname == "STORE_SUBSCR" or second.opname == after[2].opname == "COPY"
     return is_item and first.opname.startswith("LOAD")
 
 

@@ -27,19 +27,32 @@ Part = tuple[Any, Any, Read | None, Write | None]
 ABSENT = object()
 VARIABLES = ("trainable", "frozen", "statistic")
 SEQUENCES = (list, collections.deque)
-SETS = (set, frozenset)
+VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Slot:
     """One place. If its value was first seen in another slot, that one is its `first`."""
 
-    __slots__ = ("first", "in_library", "index", "parent", "read", "role", "step", "value", "write")
+    __slots__ = (
+        "first",
+        "in_library",
+        "index",
+        "is_named",
+        "parent",
+        "read",
+        "role",
+        "step",
+        "value",
+        "write",
+    )
 
     def __init__(self, parent: "Slot | None", part: Part, index: int) -> None:
         self.parent, self.index = parent, index
         self.step, self.value, self.read, self.write = part
         self.role: Role = role_of(self.value)
         self.first: Slot | None = None
+        self.is_named = False
+        """Whether it counts only because some code mentions its name."""
         self.in_library: bool = parent is not None and parent.in_library
         """Whether it is part of a library's object, such as a framework's own model."""
 
@@ -148,7 +161,7 @@ def items_of(value: Any) -> list[Part] | None:
             (i, x, functools.partial(get, value, i), functools.partial(put, value, i))
             for i, x in enumerate(list(base.__iter__(value)))
         ]
-    if issubclass(cls, (tuple, *SETS)):
+    if issubclass(cls, (tuple, set, frozenset, *VIEWS)):
         items = tuple.__iter__(value) if issubclass(cls, tuple) else list(value)
         return [(i, x, None, None) for i, x in enumerate(items)]
     if issubclass(cls, functools.partial):

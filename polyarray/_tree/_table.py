@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Collection, Iterable
 from typing import Any, Literal
 
+import numpy as np
+
 from polyarray._errors import NestError, Path, format_path
 from polyarray._tree import _code, _slots
 from polyarray._tree._code import ANY, is_library, package_of
@@ -21,13 +23,16 @@ from polyarray.backend import active_backends, hosting_of
 MOST_SLOTS = 1_000_000
 BULK = 4096
 """A walk for a call leaves a container with more items than this unopened."""
+_STEPS = 64
 
-Reach = Literal["data", "call", "own code"]
+Reach = Literal["data", "held", "call", "own code"]
 
 _CONTAINERS = (dict, list, set, collections.deque)
+_CODE = (types.FunctionType, types.MethodType, types.ModuleType, type, functools.partial)
 _TALLIES = (*_CONTAINERS, int, float, itertools.count)
 _DATA_PACKAGES = {"builtins", "argparse", "collections", "functools", "types", "_thread", "typing"}
 _REFLECTIVE_PACKAGES = {"copy", "dataclasses", "inspect", "pickle"}
+_SHARING = {"ctypes", "multiprocessing"}
 _MAKERS = {"__init__", "__new__", "__post_init__"}
 _UNCALLED = _MAKERS | {
     *["__init_subclass__", "__class_getitem__", "__del__", "__eq__", "__ne__", "__repr__"],
@@ -41,6 +46,7 @@ class Table:
     """The slots that some values lead to, nearest first.
 
     With `reach="data"` that is all that containers, objects, methods, partials and closures hold.
+    `"held"` stops at code, at a library's objects and at bulk data.
 
     With `"call"` it is what calling them may read. Classes and globals count too, but an attribute
     counts only once some code on the way mentions its name, or works names out as it runs. An
@@ -72,6 +78,8 @@ class Table:
         self._waiting: dict[str, list[tuple[Slot, Part]]] = collections.defaultdict(list)
         self._mentioned: set[str] = set()
         self._texts: set[str] = set()
+        self._keyed: dict[int, tuple[list[Slot], dict[str, Part]]] = {}
+        """For a dict, the slots that hold it, and the entries that no code has asked for yet."""
         self._reads: list[_slots.Read] = []
         self._views: list[Iterable[Any]] = []
         for root, path in zip(roots, itertools.chain(paths, itertools.repeat(()))):
@@ -111,9 +119,12 @@ class Table:
     @functools.cached_property
     def iterates(self) -> bool:
         """Whether the code takes items from an iterator, whose state can't be read."""
-        own = [type(x.value) for x in self.slots if not x.in_library and x.role == "static"]
-        is_iterator = (hasattr(x, "__next__") and not hasattr(x, "write") for x in own)
-        return "next" in self.names.variables and any(is_iterator)
+        return any(
+            "next" in self.names.variables or (slot.step, "__iter__") in self.names.chains
+            for slot in self.slots
+            if slot.role == "static" and not slot.in_library
+            if hasattr(type(slot.value), "__next__") and not hasattr(type(slot.value), "write")
+        )
 
     def has(self, key: int) -> bool:
         """Tell whether the object with this `id` is in a slot."""
@@ -136,8 +147,14 @@ class Table:
     def _release(self) -> None:
         """Add the attributes whose names have been mentioned by now."""
         names = self.names
-        if "type" in names.variables:  # As in `type(self)(...)`.
-            self._mentioned |= _MAKERS
+        if "type" in names.variables or "__class__" in names.attributes | names.tallies:
+            self._mentioned |= _MAKERS  # As in `type(self)(...)`.
+        for key, (slots, parts) in list(self._keyed.items()):
+            is_whole = not all(map(self._is_read_by_key, slots))
+            for step in [x for x in parts if is_whole or x in names.texts]:
+                self._add(slots[0], parts.pop(step))
+            if is_whole:
+                del self._keyed[key]
         for name, waiting in list(self._waiting.items()):
             is_read = name in names.attributes or name in self._mentioned
             if is_read or name in names.tallies or ANY in names.attributes:
@@ -145,8 +162,16 @@ class Table:
                 for parent, part in waiting:
                     if is_read or self._may_be_read(parent, part):
                         self._add(parent, part)
+                        self.slots[-1].is_named = name != "__eq__"
                     else:
                         self._waiting[name].append((parent, part))
+
+    def _is_read_by_key(self, slot: Slot) -> bool:
+        """Tell whether all the code that gets at a dict there only reads it as `name["key"]`."""
+        names = self.names
+        if not slot.is_named or ANY in names.attributes:
+            return False
+        return not any(slot.step in x for x in (names.wholes, names.texts, self._mentioned))
 
     def _may_be_read(self, parent: Slot, part: Part) -> bool:
         name, value = part[:2]
@@ -166,10 +191,9 @@ class Table:
             return
         if cls is str:
             self._texts.add(value)
-        if issubclass(cls, (str, bytes, enum.Enum)) or id(value) in self._ends:
+        if issubclass(cls, (str, bytes)) or id(value) in self._ends:
             return
-        is_sized = issubclass(cls, (*_CONTAINERS, frozenset, tuple))
-        if is_sized and self._reach == "call" and len(value) > BULK and cls is not tuple:
+        if self._reach in ("call", "held") and issubclass(cls, _CONTAINERS) and _is_bulk(value):
             slot.role = "bulk"
             return
         # Each place that holds a tuple is rewritten by itself, so each has its own slots.
@@ -177,9 +201,13 @@ class Table:
         first = slot if issubclass(cls, tuple) else self._seen.setdefault(key, slot)
         if first is not slot:
             slot.first = first
+            if key in self._keyed:
+                self._keyed[key][0].append(slot)
         elif slot.role != "static":
             if slot.role != "stream":
                 self._reads.append(functools.partial(getattr, value, "_settings"))
+        elif self._reach == "held" and issubclass(cls, _CODE):
+            pass
         elif cls is types.FunctionType:
             self._open_function(slot)
         elif issubclass(cls, (type, types.ModuleType)):
@@ -197,7 +225,15 @@ class Table:
         if parts is None:
             return False
         slot.role = "holder"
-        has_view = isinstance(value, (*_CONTAINERS, types.MappingProxyType))
+        if type(value) is dict and self._reach == "call" and self._is_read_by_key(slot):
+            self._views.append(value)
+            self._keyed[id(value)] = [slot], {x[0]: x for x in parts if type(x[0]) is str}
+            for part in [x for x in parts if type(x[0]) is not str]:
+                self._add(slot, part)
+            return True
+        if isinstance(value, classmethod):
+            self._mentioned |= _MAKERS  # It may call `cls(...)`.
+        has_view = isinstance(value, (*_CONTAINERS, types.MappingProxyType, *_slots.VIEWS))
         if isinstance(value, (dict, types.MappingProxyType)):
             self._views += [
                 value,
@@ -219,9 +255,11 @@ class Table:
             if "__wrapped__" in own:
                 is_apart = self._reach == "call" and own.get("runs_apart")
                 parts = [] if is_apart else [(None, own["__wrapped__"], None, None)]
+                parts += [entry(own, "registry")] * ("registry" in own)  # Of `singledispatch`.
             else:
                 slot.in_library, parts = True, cells
-                self._mentioned |= _code.names_in(fn.__code__).attributes
+                names = _code.names_in(fn.__code__)
+                self._mentioned |= names.attributes | names.tallies
         elif self._reach == "data":
             parts = cells + defaults
         else:
@@ -234,6 +272,7 @@ class Table:
             self._add_named(slot, [entry(own, name) for name in own])
         for part in parts:
             self._add(slot, part)
+            self.slots[-1].is_named = part[0] in self.names.variables and not slot.in_library
 
     def _variables_of(self, fn: Any, names: _code.Names, cells: list[Part]) -> list[Part]:
         scope, wanted = fn.__globals__, names.variables | names.tallies
@@ -294,6 +333,16 @@ class Table:
         else:
             self._add_named(slot, [part])
 
+    def _open_standard(self, slot: Slot) -> None:
+        """Of the standard library's objects, open those through which workers share a value."""
+        value = slot.value
+        if isinstance(value, (operator.attrgetter, operator.methodcaller)):
+            self.names.attributes.add(ANY)
+        elif hasattr(type(value), "is_set"):
+            self._add(slot, ("is_set", value.is_set(), value.is_set, None))
+        elif package_of(type(value).__module__) in _SHARING and hasattr(type(value), "value"):
+            self._add(slot, (*member(value, "value")[:3], None))
+
     def _open_object(self, slot: Slot) -> None:
         value = slot.value
         cls: Any = type(value)
@@ -303,10 +352,12 @@ class Table:
         if is_theirs and own and "__wrapped__" in own:
             self.wrapped.append(own["__wrapped__"])
             return self._add(slot, (None, own["__wrapped__"], None, None))
+        if isinstance(value, enum.Enum):
+            return None if is_theirs else self._add(slot, ("__class__", cls, None, None))
         if is_theirs and package_of(cls.__module__) in sys.stdlib_module_names - _DATA_PACKAGES:
-            return None
+            return self._open_standard(slot) if self._reach == "call" else None
         is_framework = not is_module and not self._frameworks.isdisjoint(packages_of(cls))
-        if is_framework and self._reach == "own code":
+        if is_framework and self._reach in ("own code", "held"):
             return None
         coded = [base for base in theirs if base.__module__ not in ("builtins", "typing")]
         dispatches = any(name in vars(base) for base in coded for name in _DISPATCHERS)
@@ -314,12 +365,12 @@ class Table:
             return None
         is_coded = dispatches and any(package_of(x.__module__) not in _DATA_PACKAGES for x in coded)
         slot.in_library = (slot.in_library or is_coded) and not is_module
-        is_whole = dispatches or slot.in_library or self._reach == "data"
+        is_whole = dispatches or slot.in_library or self._reach in ("data", "held")
         parts = _slots.attributes_of(value)
         if own is None and not parts:
             return None
         slot.role = "holder"
-        if self._reach != "data":
+        if self._reach not in ("data", "held"):
             self._reads.append(functools.partial(type, value))
             if not (is_theirs and is_whole):
                 self._add(slot, ("__class__", cls, None, None))
@@ -360,6 +411,14 @@ def _holds(reads: Any, views: Any, expected: tuple[Any, ...]) -> bool:
 
 comparers = [_holds]
 """The last is used. The accelerator adds its own."""
+
+
+def _is_bulk(container: Any) -> bool:
+    """Tell a very long container, or a buffer of NumPy steps, from a part of a model."""
+    if not _STEPS < len(container) <= BULK:
+        return len(container) > BULK
+    item = next(iter(container.values() if isinstance(container, dict) else container), None)
+    return any(type(x) is np.ndarray for x in [item, *[x for _, x in _slots.parts_of(item)]])
 
 
 def _is_class_of(slot: Slot) -> bool:

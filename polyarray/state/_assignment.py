@@ -90,15 +90,18 @@ def _paired(target: Any, values: Any, are_rows: bool) -> _Pairs:
     """Give the Variables to write, the value for each, their paths, and any other writes."""
     inventory = Inventory(target)
     node, match = inventory.node, engine().match
-    if not inventory.models and (inventory.is_all_variables() or not inventory.links()):
+    hidden = inventory.in_objects() if inventory.objects and not are_rows else {}
+    if not (inventory.models or hidden) and (inventory.is_all_variables() or not inventory.links()):
         given = match(node, values, None) or match(node, values, lists_at_leaves(node, values))
         if given and inventory.is_all_variables():
             return inventory.variables(), given, lambda index: paths(node)[index], []
         if given:
             found = dict(zip(paths(node), given))
             found |= {path: found[first] for path, first in ties(node).items()}
-            return _paired_by_path(inventory, found, are_rows)
-    return _paired_by_path(inventory, Inventory(values).by_path(), are_rows)
+            return _paired_by_path(inventory, found, are_rows, {})
+    source = Inventory(values)
+    found = source.by_path() | (source.in_objects() if hidden else {})
+    return _paired_by_path(inventory, found, are_rows, hidden)
 
 
 def _is_data(value: Any, counting_numbers: bool = True) -> bool:
@@ -106,8 +109,10 @@ def _is_data(value: Any, counting_numbers: bool = True) -> bool:
     return is_number or isinstance(value, Variable) or owner(type(value)) is not None
 
 
-def _paired_by_path(inventory: Inventory, given: dict[Path, Any], are_rows: bool) -> _Pairs:
-    slots, linker, others = inventory.by_path(), Linker(inventory.tree), []
+def _paired_by_path(
+    inventory: Inventory, given: dict[Path, Any], are_rows: bool, hidden: dict[Path, Variable]
+) -> _Pairs:
+    slots, linker, others = inventory.by_path() | hidden, Linker(inventory.tree), []
     wanted = {path: slot for path, slot in slots.items() if isinstance(slot, Variable)}
     problems = [Problem(path, "missing") for path in wanted if path not in given]
     # A Module may hold constants beside its Variables, but every part of a step must be stored.

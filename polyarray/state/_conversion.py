@@ -125,6 +125,13 @@ def _with_own_models(
     """Copy the framework's own models and optimizers, around any new variables that they share."""
     state_of = hosting_of(target).models.state_of
     held = [x for x in inventory.objects if state_of(x) is not None]
+    for path, variable in inventory.in_objects().items():
+        if owner(type(variable.value)) is not target:
+            raise ConversionError(
+                f"at {format_path(path)}: convert can't reach a Variable in a plain object; make "
+                "that object a pa.Module"
+            )
+        held += [x for x in inventory.objects if path[: len(way := inventory.path_to(x))] == way]
     old, new = set(renewed), set(map(id, renewed.values()))
 
     def count_in(objects: Iterable[Any], variables: set[int]) -> int:

@@ -56,6 +56,7 @@ def _set_trainable(tree: Any, where: Where, trainable: bool) -> None:
     links, paths = inventory.links(), inventory.paths()
     own = {paths[index]: variable for index, variable in inventory.holders().items()}
     own |= {path: own[first] for path, first in ties(inventory.node).items()}
+    own |= inventory.in_objects()
     found = [*own.items(), *[(link.way.path, link.variable) for link in links]]
     for model in inventory.models:
         found += [((*model.path, *_steps(str(x.name))), x) for x in model.variables]

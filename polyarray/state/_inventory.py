@@ -4,7 +4,19 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from polyarray._errors import Path
-from polyarray._tree import Constant, Leaf, Tie, engine, part_of, paths, places
+from polyarray._tree import (
+    VARIABLES,
+    Constant,
+    Leaf,
+    Table,
+    Tie,
+    container_kind,
+    engine,
+    part_of,
+    parts_in,
+    paths,
+    places,
+)
 from polyarray.backend import (
     Backend,
     active_backends,
@@ -91,6 +103,21 @@ class Inventory:
             elif isinstance(part, Tie):
                 found[path] = holders[part.leaf]
         return {**found, **self.in_models()}
+
+    def in_objects(self) -> dict[Path, Variable]:
+        """Map paths to the Variables in plain objects, but for any object that owns the tree."""
+        found: dict[Path, Variable] = {}
+        parts, ids = parts_in(self.tree) if self.objects else {}, set(map(id, self.objects))
+        owned = {key for key, x in parts.items() if container_kind(type(x)) in ("module", "object")}
+        for path, _, value in _values(self) if self.objects else ():
+            slots = (
+                Table(value, reach="held", paths=[path], ends=owned).slots
+                if id(value) in ids
+                else []
+            )
+            if not any(id(slot.value) in owned for slot in slots):
+                found |= {x.path: x.value for x in slots if x.role in VARIABLES}
+        return found
 
     def in_models(self) -> dict[Path, Variable]:
         """Map the path of each native model's variables to what stands for them."""

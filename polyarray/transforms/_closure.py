@@ -4,12 +4,14 @@ import contextlib
 import enum
 import functools
 import operator
+import sys
 import types
 import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any, NoReturn
 
 from polyarray._tree import (
+    NAMESPACES,
     VARIABLES,
     Loan,
     Slot,
@@ -28,7 +30,9 @@ LARGE = 2**22
 
 _NUMPYS_OWN = {"std", "var", "repeat", "transpose", "sort", "view"}
 """Methods that a framework's arrays have too, with another meaning."""
-_NAMESPACES = {"xp", "np", "numpy", "jnp", "tf", "torch", "ops"}
+_ALIKE = {"shape", "ndim", "T", "reshape", "astype", "sum", "mean", "__iter__", "__mul__"}
+"""What a NumPy array can be asked that a framework's array answers in the same way."""
+_VALUE_PACKAGES = {"numpy", *sys.stdlib_module_names}
 
 
 class Lends(enum.IntEnum):
@@ -36,7 +40,8 @@ class Lends(enum.IntEnum):
 
     ALL = 0
     NOT_NUMPYS = 1
-    NONE = 2
+    VARIABLES = 2
+    NONE = 3
 
 
 class Closure:
@@ -101,9 +106,11 @@ class Closure:
         if slot.role == "holder":
             is_nest = container_kind(cls) or cls.__eq__ is not object.__eq__
             return cls if is_nest else (cls, _Identity(value))
-        if cls.__hash__ is None:  # It may change in place, as a bytearray does.
+        # Only these are sure to equal themselves.
+        is_value = slot.role == "number" or str(cls.__module__).partition(".")[0] in _VALUE_PACKAGES
+        if is_value and cls.__hash__ is None:  # It may change in place, as a bytearray does.
             self._constants.append(slot)
-        return _Identity(value) if cls.__eq__ is object.__eq__ else Static(value)
+        return Static(value) if is_value and cls.__eq__ is not object.__eq__ else _Identity(value)
 
     def _array_token(self, slot: Slot, array: Array) -> Hashable:
         source = numeric_owner(array)
@@ -130,15 +137,24 @@ class Closure:
         return _contents(slot)
 
     def _is_lent(self, slot: Slot, source: Backend, is_variable: bool) -> bool:
-        if self.lends is Lends.NONE or id(slot.value) in self._cached:
+        if self.lends >= (Lends.NONE if is_variable else Lends.VARIABLES):
             return False
         if source is not self._backend and not is_variable:
-            if self.lends is Lends.NOT_NUMPYS or slot.in_library or not source.is_host:
+            is_numpys = source.is_host and self.lends is Lends.ALL and not slot.in_library
+            if not is_numpys or self._needs_numpy(slot):
                 return False
-            calls = self.table.names.calls
-            if self._uses_numpys_own or {(slot.step, "max"), (slot.step, "min")} & calls:
-                return False
-        return self._can_lend(slot)
+        return id(slot.value) not in self._cached and self._can_lend(slot)
+
+    def _needs_numpy(self, slot: Slot) -> bool:
+        """Tell whether the code may do something to an array that only NumPy would do right."""
+        step = slot.step if slot.is_named else None  # Code reads an item with no name before it.
+        uses = {use for subject, use in self.table.names.chains if subject in (step, slot.step)}
+        if not slot.is_named:
+            uses &= {"dtype", "size", "max", "min"}
+        dtype = slot.value.dtype
+        if self._backend.narrow(dtype) != dtype and (dtype.kind in "iu" or "__mul__" in uses):
+            return True
+        return self._uses_numpys_own or not uses <= _ALIKE
 
     def _can_lend(self, slot: Slot) -> bool:
         """A Variable answers each thread by itself. Any other place is written for them all."""
@@ -147,8 +163,9 @@ class Closure:
     @functools.cached_property
     def _uses_numpys_own(self) -> bool:
         names = self.table.names
-        methods = {method for subject, method in names.calls if subject not in _NAMESPACES}
-        return "ndarray" in names.attributes or not _NUMPYS_OWN.isdisjoint(methods)
+        methods = {method for subject, method in names.calls if subject not in NAMESPACES}
+        asks = {"ndarray", "generic", "isscalar"} & (names.attributes | names.tallies)
+        return bool(asks or _NUMPYS_OWN & methods)
 
     @functools.cached_property
     def _cached(self) -> set[int]:

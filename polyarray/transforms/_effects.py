@@ -66,11 +66,15 @@ def _same(old: tuple[Any, list[Any], Any], new: tuple[Any, list[Any], Any]) -> b
     return old[0] is new[0] and old[2] == new[2] and all(map(operator.is_, old[1], new[1]))
 
 
+_RUNNERS = {"Timer.run", "_WorkItem.run"}
+"""A thread in one of these may come to a user's code at any moment."""
+
+
 def is_alone() -> bool:
     """Tell whether no other thread is running a user's code, and so may share its state."""
     own = threading.get_ident()
     return all(
-        is_library(frame.f_globals.get("__name__"))
+        is_library(frame.f_globals.get("__name__")) and frame.f_code.co_qualname not in _RUNNERS
         for thread, top in sys._current_frames().items()
         if thread != own
         for frame, _ in traceback.walk_stack(top)
@@ -137,3 +141,11 @@ def refuse_leaks(before: Table, walk: Callable[[], Table]) -> None:
         slot.restore(old.get(path))
     for path in leaks:
         raise impure(f"assigned to {format_path(path)}")
+
+
+def undo_changes(table: Table) -> None:
+    """Put back the numbers that a failed run has changed, before the function runs again."""
+    for slot in table.slots if not table.holds() and is_alone() else ():
+        if slot.role == "number" and slot.write is not None and not slot.in_library:
+            with contextlib.suppress(IndexError):  # A list may have shrunk.
+                slot.write(slot.value)

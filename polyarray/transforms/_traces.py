@@ -11,7 +11,7 @@ from polyarray._tree import Carrier, Constant, Leaf, Node, Static, Table, part_o
 from polyarray.backend import Array, Backend, FlatFunction, impure
 from polyarray.transforms._cache import Cache
 from polyarray.transforms._closure import Closure, Lends, UsesBulk
-from polyarray.transforms._effects import Drew, is_alone, refuse_leaks, without_draws
+from polyarray.transforms._effects import Drew, is_alone, refuse_leaks, undo_changes, without_draws
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._reach import Reach
 
@@ -101,8 +101,9 @@ def traced(reach: Reach, frame: Frame, backend: Backend, lends: Lends, start: St
             # It may need their values, as `float(scale)` and `np.sqrt(table)` do.
             if isinstance(error, Drew) or not closure.inputs:
                 raise
-            fewer = Closure(closure.table, backend, Lends.NOT_NUMPYS).inputs
-            lends = Lends.NOT_NUMPYS if len(fewer) < len(closure.inputs) else Lends.NONE
+            undo_changes(closure.table)
+            fewer = (Closure(closure.table, backend, each) for each in Lends if each > lends)
+            lends = next(x.lends for x in fewer if len(x.inputs) < len(closure.inputs))
     raise impure("makes new Variables at each call, and keeps them")
 
 

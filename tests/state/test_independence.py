@@ -151,3 +151,26 @@ def test_unravel_refuses_a_fraction_for_a_whole_number(backend, dtype):
     unravel = nest.ravel(pa.convert({"n": np.ones(1, dtype), "x": np.float32([1])}, backend))[1]
     with pytest.raises(pa.ConversionError, match=r"at n: .* can't hold 0\.7"):
         unravel(pa.convert(np.float32([0.7, 0.7]), backend))
+
+
+class Helper:
+    def __init__(self, backend):
+        self.w = pa.variable(1.0, backend=backend)
+
+
+def test_a_variable_in_a_plain_object_is_converted_assigned_and_frozen(backend):
+    model = Model(backend)
+    model.helper, model.owner = Helper(backend), Helper(backend)
+    model.owner.model = model
+    target = pa.convert(model, backend)
+    del target.owner
+    model.helper.w.assign(2)
+    assert plain(target.helper.w.value) == 1
+    pa.assign(target, model)
+    pa.freeze(model)
+    assert plain(target.helper.w.value) == 2
+    assert [x.w.trainable for x in (model.helper, target.helper, model.owner)] == [
+        False,
+        True,
+        True,
+    ]

@@ -2,9 +2,12 @@
 
 import argparse
 import collections
+import ctypes
 import dataclasses
+import enum
 import functools
 import itertools
+import operator
 import random
 import sys
 import threading
@@ -349,7 +352,7 @@ LARGE = {"list": lambda: [1.0] * 1_000_000, "array": lambda: np.ones(2**21, np.f
 @pytest.mark.parametrize("kind", LARGE)
 def test_large_data_costs_no_trace_unless_it_is_read_and_then_it_is_current(framework, kind):
     state, runs, x = {"data": LARGE[kind](), "scale": 2}, [], pa.convert(X, framework)
-    beside = pa.jit(lambda x: runs.append(1) or x * state["scale"])
+    beside = pa.jit(lambda x: runs.append(1) or x * state.get("scale"))
     reading = pa.jit(lambda x: x * state["data"][-1])
     for state["data"][-1] in (3, 4):
         assert plain([beside(x)[0], reading(x)[0]]) == [2, state["data"][-1]]
@@ -441,3 +444,93 @@ def test_a_cache_never_keeps_a_traced_array(framework):
         call = pa.jit(lambda x, read=read: x * pa.convert(read(), framework))
         assert plain([call(x), call(x)]) == [[2, 8]] * 2
         assert type(read()) is np.ndarray
+
+
+def test_state_that_is_not_read_costs_no_trace(framework):
+    state, agent, runs = {"scale": 2, "step": 0, "replay": []}, Plain(None), []
+    agent.scale, agent.apply, agent.activation = Plain(1), 0, "abs"
+
+    @pa.jit
+    def act(x):
+        runs.append(1)
+        xp = pa.array_namespace(x)
+        return getattr(xp, agent.activation)(agent.scale.apply(x)) * state["scale"]
+
+    for agent.apply in range(3):
+        state["step"] += 1
+        state["replay"].append(X)
+        assert plain(act(pa.convert(X, framework))) == [2, 4]
+    assert len(runs) == 1
+
+
+def test_a_dict_that_is_also_read_whole_counts_whole(backend):
+    state = alias = {"scale": 2, "other": 1}
+    call = pa.jit(lambda x: x * state["scale"] + sum(alias.values()))
+    for state["other"] in (1, 2):
+        assert plain(call(pa.convert(X, backend)))[0] == 4 + state["other"]
+
+
+def test_what_only_numpy_does_right_is_left_to_it(framework):
+    low, count = np.zeros(1, np.uint8), np.array([100_000])
+    total, squares, rate = np.float64(1e4 * 3) * np.ones(1), np.array([3e8 + 3]), np.float32(0.5)
+    functions = [
+        lambda x: x * (2 if low.dtype == np.uint8 else 3),
+        lambda x: x * (2 if low.size == 1 else 3),
+        lambda x: x * pa.convert((count * count // 10**10).astype("float32") * 2, framework),
+        lambda x: x * pa.convert((squares / 3 - (total / 3) ** 2).astype("float32") * 2, framework),
+        lambda x: x * (len(f"{rate}") - 1),
+    ]
+    for fn in functions:
+        assert plain(pa.jit(fn)(pa.convert(X, framework))) == [2, 4]
+
+
+def test_less_usual_ways_to_read_state_are_followed(backend):
+    holder, event, table = Plain(1), threading.Event(), {"a": 1}
+    shared, values, get = ctypes.c_int(1), table.values(), operator.attrgetter("scale")
+
+    class Mode(enum.Enum):
+        ONLY = 1
+
+        def factor(self):
+            return holder.scale
+
+    class Made:
+        def __init__(self):
+            self.found = holder.scale
+
+    mode, made = Mode.ONLY, Made()
+    functions = [
+        lambda x: x * (2 if 2 <= holder.scale < 3 else 1) * (1 if holder.scale <= 2 < 3 else 0),
+        lambda x: x * (1 + event.is_set()),
+        lambda x: x * shared.value,
+        lambda x: x * sum(values),
+        lambda x: x * get(holder),
+        lambda x: x * mode.factor(),
+        lambda x: x * made.__class__().found,
+    ]
+    calls, x = [pa.jit(fn) for fn in functions], pa.convert(X, backend)
+    assert [plain(call(x))[0] for call in calls] == [1] * 7
+    holder.scale = shared.value = table["a"] = 2
+    event.set()
+    assert [plain(call(x))[0] for call in calls] == [2] * 7
+
+
+def test_one_value_that_python_needs_leaves_the_variables_inputs(framework):
+    scale, limit, runs = pa.variable(1.0, backend=framework), np.float32(2), []
+    call = pa.jit(lambda x: runs.append(1) or x * float(limit) * scale.value)
+    for value in (1, 2, 3):
+        runs.clear()
+        scale.assign(value)
+        assert plain(call(X))[0] == 2 * value
+    assert not runs
+
+
+def test_a_run_that_is_done_again_counts_once(backend):
+    holder, limit = Plain(0), np.float32(2)
+
+    @pa.jit
+    def counting(x):
+        holder.scale += 1
+        return x * holder.scale * float(limit)
+
+    assert [plain(counting(pa.convert(X, backend)))[0] for _ in range(3)] == [2, 4, 6]

@@ -233,10 +233,19 @@ def test_a_policy_acts_under_jit_and_trains_on_its_actions_with_backward(record)
         assert plain(policy.w.value.grad) == -20
 
 
+def test_an_action_is_saved_as_a_plain_tensor(tmp_path):
+    torch.save(pa.jit(Line())(np.float32([1])), tmp_path / "action")
+    assert type(torch.load(tmp_path / "action")) is torch.Tensor
+
+
 def test_a_call_on_numpy_data_is_no_excuse_for_a_missed_gradient():
     encoder, head, obs = Line(), Line(), np.float32([1, 2])
     with pytest.raises(pa.BackendError, match="history=True"):
         head(pa.jit(encoder)(obs)).sum().backward()
+    with pytest.raises(pa.BackendError, match="history=True"):
+        (pa.jit(encoder)(obs).sum() + encoder.w.value**2).backward()
+    with pytest.warns(UserWarning, match="history=True"):
+        (pa.jit(encoder)(obs).sum() + encoder.w.value**2 + encoder.b.value**2).backward()
     with pytest.raises(pa.BackendError, match="history=True"):
         (pa.jit(lambda x: encoder(x).sum())(obs) + encoder.w.value**2).backward()
 

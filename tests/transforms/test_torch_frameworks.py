@@ -71,6 +71,15 @@ def test_switching_between_two_modes_of_a_model_traces_each_once():
     assert len(runs) == 2
 
 
+def test_a_keras_model_with_weights_is_traced_once():
+    net, runs = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)]), []
+    call, x = pa.jit(lambda x: runs.append(1) or net(x)), tf.ones((1, 1))
+    for value in range(3):
+        net.set_weights([np.float32([[value]]), np.float32([0])])
+        assert plain(call(x)) == [[value]]
+    assert len(runs) == 1
+
+
 def test_a_change_inside_a_keras_model_shows_too():
     net = keras.Sequential([keras.Input((1,)), keras.layers.Rescaling(2.0)])
     call, x = pa.jit(Holder(net)), tf.ones((1, 1))
