@@ -36,6 +36,7 @@ class _Graphs:
         history, usual, was_enabled = self._history, self._usual, torch.is_grad_enabled()
         mode = history.mode() if was_enabled else None
         flows = mode == "flows"
+        outputs: list[Array]
         _set_grad_enabled(flows)  # The context manager takes as long as a small kernel.
         try:
             if usual and not flows and usual[0](*(tensors := arrays + usual[1].constants)):

@@ -27,7 +27,7 @@ Part = tuple[Any, Any, Read | None, Write | None]
 ABSENT = object()
 VARIABLES = ("trainable", "frozen", "statistic")
 SEQUENCES = (list, collections.deque)
-VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
+VIEWS = tuple(map(type, [{0: 0}.keys(), {0: 0}.values(), {0: 0}.items()]))
 
 
 class Slot:

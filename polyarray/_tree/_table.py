@@ -16,7 +16,7 @@ import numpy as np
 from polyarray._errors import NestError, Path, format_path
 from polyarray._tree import _code, _slots
 from polyarray._tree._code import ANY, is_library, package_of
-from polyarray._tree._kinds import MODULE, OBJECT, kind_of, packages_of
+from polyarray._tree._kinds import DICT, MODULE, OBJECT, kind_of, packages_of
 from polyarray._tree._slots import ABSENT, Part, Slot, entry, member
 from polyarray.backend import active_backends, hosting_of
 
@@ -32,6 +32,7 @@ _CODE = (types.FunctionType, types.MethodType, types.ModuleType, type, functools
 _TALLIES = (*_CONTAINERS, int, float, itertools.count)
 _DATA_PACKAGES = {"builtins", "argparse", "collections", "functools", "types", "_thread", "typing"}
 _REFLECTIVE_PACKAGES = {"copy", "dataclasses", "inspect", "pickle"}
+_BASES = ("polyarray", "polyarray.module._module", "polyarray.module._object")
 _SHARING = {"ctypes", "multiprocessing"}
 _MAKERS = {"__init__", "__new__", "__post_init__"}
 _UNCALLED = _MAKERS | {
@@ -365,7 +366,9 @@ class Table:
             return None
         is_coded = dispatches and any(package_of(x.__module__) not in _DATA_PACKAGES for x in coded)
         slot.in_library = (slot.in_library or is_coded) and not is_module
-        is_whole = dispatches or slot.in_library or self._reach in ("data", "held")
+        # A library's nests, such as optimizers, are read by functions that the walk doesn't meet.
+        is_nest = any(kind_of(x) >= DICT and x.__module__ not in _BASES for x in coded)
+        is_whole = dispatches or is_nest or slot.in_library or self._reach in ("data", "held")
         parts = _slots.attributes_of(value)
         if own is None and not parts:
             return None

@@ -90,7 +90,7 @@ class Layout:
             converted(arrays, route[1], self.path)
         if route[2] is None:
             types = tuple([type(leaves[place]) for place in self.static_places])
-            alike = self.backend, modes, self._node, self.places, types, *map(form_of, arrays)
+            alike: Any = self.backend, modes, self._node, self.places, types, *map(form_of, arrays)
             route = self._route = modes, route[1], self._cache.token(alike)
         return (route[2], statics(leaves)) if statics else route[2], arrays
 

@@ -240,12 +240,13 @@ def test_an_action_is_saved_as_a_plain_tensor(tmp_path):
 
 def test_a_call_on_numpy_data_is_no_excuse_for_a_missed_gradient():
     encoder, head, obs = Line(), Line(), np.float32([1, 2])
+    shifted = pa.jit(lambda x: encoder(x) + encoder.b.value)
     with pytest.raises(pa.BackendError, match="history=True"):
         head(pa.jit(encoder)(obs)).sum().backward()
     with pytest.raises(pa.BackendError, match="history=True"):
-        (pa.jit(encoder)(obs).sum() + encoder.w.value**2).backward()
+        (shifted(obs).sum() + encoder.w.value**2).backward()
     with pytest.warns(UserWarning, match="history=True"):
-        (pa.jit(encoder)(obs).sum() + encoder.w.value**2 + encoder.b.value**2).backward()
+        (shifted(obs).sum() + encoder.w.value**2 + encoder.b.value**2).backward()
     with pytest.raises(pa.BackendError, match="history=True"):
         (pa.jit(lambda x: encoder(x).sum())(obs) + encoder.w.value**2).backward()
 
