@@ -160,10 +160,8 @@ def _is_library(package: str) -> bool:
     if package in sys.stdlib_module_names or package.split("_")[0] == "polyarray":
         return True
     module = sys.modules.get(package)
-    if package == "__main__":  # That of a tool such as pytest is installed; a notebook's is not.
-        module = module if getattr(module, "__spec__", None) else None
     where = str(getattr(module, "__file__", None) or getattr(module, "__path__", ""))
-    if not any(x in where for x in ("site-packages", "dist-packages")):
+    if package == "__main__" or not any(x in where for x in ("site-packages", "dist-packages")):
         return False
     return not any(
         package_of(value.__name__ if type(value) is types.ModuleType else value.__module__)
