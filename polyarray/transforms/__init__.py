@@ -8,6 +8,7 @@ from polyarray.transforms._linear import jacobian, jvp, vjp
 from polyarray.transforms._loops import cond, scan, while_loop
 from polyarray.transforms._namespace import array_namespace
 from polyarray.transforms._trace import trace
+from polyarray.transforms._trainable import is_trainable
 from polyarray.transforms._vmap import vmap
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "bridge",
     "cond",
     "grad",
+    "is_trainable",
     "jacobian",
     "jit",
     "jvp",
