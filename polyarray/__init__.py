@@ -1,5 +1,8 @@
 """Describe data, batch it and hold parameters once; run on NumPy, TensorFlow, JAX or PyTorch."""
 
+import importlib as _importlib
+import typing as _typing
+
 from polyarray import _moved as _moved, nest, ops, params, random, spaces
 from polyarray._errors import (
     BackendError,
@@ -50,6 +53,7 @@ from polyarray.transforms import (
     cond,
     export,
     grad,
+    is_trainable,
     jacobian,
     jit,
     jvp,
@@ -61,6 +65,21 @@ from polyarray.transforms import (
     vmap,
     while_loop,
 )
+
+_ON_FIRST_USE = ("distributions", "nn", "optim")
+
+if _typing.TYPE_CHECKING:
+    from polyarray import distributions, nn, optim
+else:
+
+    def __getattr__(name):
+        if name not in _ON_FIRST_USE:
+            raise AttributeError(f"module 'polyarray' has no attribute {name!r}")
+        return _importlib.import_module(f"polyarray.{name}")
+
+    def __dir__():
+        return sorted({*globals(), *_ON_FIRST_USE})
+
 
 __version__ = "0.2.0"
 
@@ -92,17 +111,21 @@ __all__ = [
     "cond",
     "convert",
     "device_of",
+    "distributions",
     "export",
     "freeze",
     "from_space",
     "get_backend",
     "grad",
+    "is_trainable",
     "jacobian",
     "jit",
     "jvp",
     "load",
     "nest",
+    "nn",
     "ops",
+    "optim",
     "params",
     "partition",
     "random",
@@ -125,7 +148,7 @@ __all__ = [
     "while_loop",
 ]
 
-_keep_unconverted(globals()[name] for name in __all__)
+_keep_unconverted(globals()[name] for name in __all__ if name not in _ON_FIRST_USE)
 _keep_unconverted(
     vars(module)[name] for module in (nest, ops, params, random, spaces) for name in module.__all__
 )
