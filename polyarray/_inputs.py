@@ -1,7 +1,9 @@
 """Reads the arguments of optimizers, layers and distributions, by the public API."""
 
+import functools
 import math
 import numbers
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +75,17 @@ def _on_host(name: str, value: Any, width: type) -> Array:
     raise pa.NestError(f"at {name}: expected an array of numbers, found {type(value).__name__}")
 
 
+def paired(tree: Any, other: Any, name: str, other_name: str) -> list[Any]:
+    """Give the leaves of `other` in the order of `tree`'s."""
+    found: list[Any] = []
+    try:
+        pa.nest.map(lambda _, leaf: found.append(leaf), tree, other)
+    except pa.NestError as error:
+        text = str(error).replace("nest 0", name).replace("nest 1", other_name)
+        raise pa.NestError(text) from None
+    return found
+
+
 def device_of(x: Array) -> Any:
     """Give the `device=` for a new array that is to meet `x`. A sharding suits only `x`."""
     device = getattr(x, "device", None)
@@ -110,6 +123,11 @@ def sizes(x: Array) -> tuple[Any, ...]:
     """Give a shape that `reshape` takes, even if `trace` leaves some of it open."""
     shape = tuple(x.shape)
     return shape if all(type(n) is int for n in shape) else pa.backend_of(x).generator.sizes(x)
+
+
+def product(shape: Sequence[Any]) -> Any:
+    """Multiply sizes that may be open, which `math.prod` would fix or refuse."""
+    return functools.reduce(operator.mul, shape, 1)
 
 
 def differ(a: Sequence[Any], b: Sequence[Any]) -> bool:

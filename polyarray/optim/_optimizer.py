@@ -20,11 +20,12 @@ from polyarray._inputs import (
     is_complex,
     is_variable,
     number,
+    paired,
     shown,
     wide,
 )
 from polyarray.backend import Array
-from polyarray.optim._trees import compiled, paired
+from polyarray.optim._trees import compiled
 
 _Tree = TypeVar("_Tree")
 

@@ -15,6 +15,7 @@ from polyarray._inputs import (
     is_complex,
     is_float,
     number,
+    paired,
     shown,
     wide,
 )
@@ -24,17 +25,6 @@ _Tree = TypeVar("_Tree")
 
 # An eager call then checks each kind of nest once, and leaves no history to grow at every step.
 compiled = functools.partial(pa.jit, fuse=False, history=False)
-
-
-def paired(tree: Any, other: Any, name: str, other_name: str) -> list[Any]:
-    """Give the leaves of `other` in the order of `tree`'s."""
-    found: list[Any] = []
-    try:
-        nest.map(lambda _, leaf: found.append(leaf), tree, other)
-    except pa.NestError as error:
-        text = str(error).replace("nest 0", name).replace("nest 1", other_name)
-        raise pa.NestError(text) from None
-    return found
 
 
 def _scalar(name: str, value: Any, most: float = math.inf) -> Array:
