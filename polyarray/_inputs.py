@@ -39,7 +39,7 @@ def integers(name: str, value: Any, least: int = 1) -> tuple[int, ...]:
 
 
 def is_array(value: Any) -> bool:
-    return hasattr(value, "dtype") and hasattr(value, "ndim")
+    return hasattr(value, "dtype") and not isinstance(value, (pa.Variable, pa.Schema, type))
 
 
 def is_variable(part: Any) -> bool:

@@ -51,7 +51,7 @@ class Attention(pa.Module):
         """
         context = x if context is None else context
         xp, q, k, v = arrays(q=self.query(x), k=self.key(context), v=self.value(context))
-        if min(q.ndim, k.ndim) < 2 or differ(q.shape[:-2], k.shape[:-2]):
+        if min(len(q.shape), len(k.shape)) < 2 or differ(q.shape[:-2], k.shape[:-2]):
             raise pa.NestError(
                 f"{self.name}: expected [*batch, length, depth] with one batch for x and context, "
                 f"found {shown(q.shape)} and "
@@ -72,7 +72,7 @@ class Attention(pa.Module):
         if x is None:
             return None
         xp, x, _ = arrays(mask=x, q=q)
-        if x.ndim <= 3 or len(batch) == 1:
+        if len(x.shape) <= 3 or len(batch) == 1:
             return x
         own = sizes(x)[:-3]
         pairs = zip(own[::-1], batch[::-1])

@@ -52,7 +52,7 @@ class _Sliding(pa.Module):
         check_single(self, self.weight, rank + 1)
         inputs = self.weight.value.shape[-2] * self.groups
         xp, x, weight, *bias = entering(self, x, self.weight, inputs, bias=self.bias)
-        if x.ndim < rank:
+        if len(x.shape) < rank:
             raise pa.NestError(
                 f"{self.name}: expected {rank - 1} spatial axes before the channels, "
                 f"found shape {shown(x.shape)}"

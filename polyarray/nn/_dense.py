@@ -32,6 +32,7 @@ class Linear(pa.Module):
         inputs = self.weight.value.shape[0]
         xp, x, weight, *bias = entering(self, x, self.weight, inputs, bias=self.bias)
         y = xp.matmul(x, weight)
+        y = cast(xp, y, x.dtype) if y.dtype == xp.float32 else y  # NumPy widens bfloat16.
         # Under autocast the product is narrower than the bias, and should stay so.
         return xp.add(y, cast(xp, bias[0], y.dtype)) if bias else y
 

@@ -64,8 +64,8 @@ class Normalizer(pa.Module):
     def update(self, batch: Any) -> Self:
         """Give the normalizer that has also seen one value, or a batch with any leading axes."""
         xp, found = self._read(pa.stop_gradient(batch))
-        first, rank = found[0][0], found[0][0].ndim - found[0][1].ndim
-        ones = xp.ones_like(first[(..., *[0] * found[0][1].ndim)], dtype=xp.int32)
+        first, rank = found[0][0], len(found[0][0].shape) - len(found[0][1].shape)
+        ones = xp.ones_like(first[(..., *[0] * len(found[0][1].shape))], dtype=xp.int32)
         _, count, rest, added = arrays(a=self.count, b=self.remainders["count"], c=xp.sum(ones))
         count, rest, added = [cast(xp, y, xp.float32) for y in (count, rest, added)]
         total, rest = _add(count, rest, added)
@@ -80,7 +80,10 @@ class Normalizer(pa.Module):
             variance = xp.where(xp.logical_and(count == 0, added > 0), 0.0, variance)
             change = spread - variance - variance_rest + (1 - share) * offset * offset
             moved.append(
-                (*_add(mean, mean_rest, share * offset), *_add(variance, variance_rest, share * change))
+                (
+                    *_add(mean, mean_rest, share * offset),
+                    *_add(variance, variance_rest, share * change),
+                )
             )
         mean, mean_rest, variance, variance_rest = [
             nest.pack_sequence_as(self.mean, column) for column in zip(*moved)
@@ -99,7 +102,7 @@ class Normalizer(pa.Module):
         for (path, mean), x, *rest in columns:
             name = format_path(path)
             _, x, mean, *rest = arrays(**{name: x}, _=mean, **dict(zip("012", rest)))
-            rank = x.ndim - mean.ndim
+            rank = len(x.shape) - len(mean.shape)
             batch = tuple(x.shape[: max(rank, 0)]) if batch is None else batch
             if differ(x.shape, (*batch, *mean.shape)):
                 raise pa.NestError(

@@ -82,7 +82,7 @@ class BatchNorm(pa.Module):
     def on_batch(self, x: Array) -> tuple[Array, Self]:
         """Standardize over all leading axes, and also give the layer that has seen this batch."""
         xp, dtype, x, weight, bias, old_mean, old_variance = self._read(x)
-        axes, batch = tuple(range(x.ndim - 1)), tuple(x.shape[:-1])
+        axes, batch = tuple(range(len(x.shape) - 1)), tuple(x.shape[:-1])
         is_known = all(type(size) is int for size in batch)
         rows = math.prod(batch) if is_known else xp.sum(xp.ones_like(x[..., 0]))
         if is_known and rows < 2:

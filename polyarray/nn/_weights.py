@@ -57,7 +57,7 @@ def beside(layer: pa.Module, x: Any, weight: pa.Variable, depth: int, **more: An
 
 def check_single(layer: pa.Module, weight: pa.Variable, rank: int) -> None:
     """Refuse a stack of layers, whose leading axis would be taken for another."""
-    if weight.value.ndim != rank:
+    if len(weight.value.shape) != rank:
         raise pa.NestError(
             f"{layer.name}: expected a weight with {rank} axes, found {shown(weight.shape)}; "
             "call stacked layers under pa.vmap or pa.scan"

@@ -134,7 +134,7 @@ def _update(old: Optimizer, params: Any, grads: Any) -> tuple[Any, Optimizer]:
         if not is_array(lr) and not is_variable(lr):
             lr = np.float64(number("lr", lr))
         lr = arrays(lr=lr, count=count)[1]
-        if lr.ndim or count.ndim:
+        if len(lr.shape) or len(count.shape):
             raise pa.NestError(
                 f"at lr: expected a scalar, found shape {shown(lr.shape or count.shape)}; "
                 "run a population of optimizers under pa.vmap"

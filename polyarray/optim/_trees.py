@@ -31,7 +31,7 @@ def _scalar(name: str, value: Any, most: float = math.inf) -> Array:
     """Give a number as an array, so that another value traces nothing again."""
     if not is_array(value) or isinstance(value, (np.ndarray, np.generic)):
         return np.float64(number(name, value, most=most))
-    if value.ndim:
+    if len(value.shape):
         raise pa.NestError(f"at {name}: expected a scalar, found shape {shown(value.shape)}")
     return value
 

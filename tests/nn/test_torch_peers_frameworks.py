@@ -27,7 +27,10 @@ def linear(layer, x):
 
 
 def conv(layer, x):
-    weight, options = layer.weight.value, (layer.stride, layer.padding, layer.dilation, layer.groups)
+    weight, options = (
+        layer.weight.value,
+        (layer.stride, layer.padding, layer.dilation, layer.groups),
+    )
     images = x.flatten(0, 1).movedim(-1, 1)
     y = functional.conv2d(images, weight.permute(3, 2, 0, 1), layer.bias.value, *options)
     return y.movedim(1, -1).unflatten(0, x.shape[:2])
@@ -172,7 +175,9 @@ def test_values_and_gradients_equal_torchs(backend, case):
     peer, given = pa.convert(layer, "torch"), torch.tensor(x, requires_grad=True)
     expected = theirs(peer, given)
     cotangent = np.cos(np.arange(expected.numel(), dtype="f")).reshape(expected.shape)
-    gradients = torch.autograd.grad(expected, [*pa.partition(peer)[0], given], torch.tensor(cotangent))
+    gradients = torch.autograd.grad(
+        expected, [*pa.partition(peer)[0], given], torch.tensor(cotangent)
+    )
 
     def everything(layer, x):
         if backend == "numpy":

@@ -86,8 +86,12 @@ def test_it_follows_torch_in_float64_and_on_complex_numbers(backend, factor, tol
 def test_schedules_equal_those_of_optax():
     counts = np.arange(120)
     peer = optax.warmup_cosine_decay_schedule(0, 0.1, 10, 100, 0.01)
-    np.testing.assert_allclose(optim.cosine(0.1, 100, warmup=10, end=0.01)(counts), peer(counts), 1e-5)
-    np.testing.assert_allclose(optim.linear(1, 2, 99)(counts), optax.linear_schedule(1, 2, 99)(counts), 1e-6)
+    np.testing.assert_allclose(
+        optim.cosine(0.1, 100, warmup=10, end=0.01)(counts), peer(counts), 1e-5
+    )
+    np.testing.assert_allclose(
+        optim.linear(1, 2, 99)(counts), optax.linear_schedule(1, 2, 99)(counts), 1e-6
+    )
 
 
 @pytest.mark.filterwarnings("error")
