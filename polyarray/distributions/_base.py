@@ -100,7 +100,8 @@ def parameters(**given: Any) -> list[Any]:
     for index, (name, x) in enumerate(zip(given, found)):
         for earlier in found[:index]:
             check_fit(name, x.shape, earlier.shape, 0)
-    return [xp, *xp.broadcast_arrays(*found)]
+    shape = sizes(xp.broadcast_arrays(*found)[0])
+    return [xp, *[xp.broadcast_to(x, shape) for x in found]]
 
 
 def check_fit(name: str, found: Sequence[Any], own: Sequence[Any], event_dims: int) -> None:

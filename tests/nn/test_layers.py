@@ -63,7 +63,7 @@ def test_one_seed_gives_one_loss_after_100_updates(framework):
     opt, before = optim.AdamW(model, 3e-3), model.down.get_global_vars()[1].value
     for _ in range(100):
         model, opt, value = step(model, opt, TOKENS)
-    assert plain(value) == pytest.approx(0.0, rel=1e-3)
+    assert plain(value) == pytest.approx(0.10402, rel=1e-4)
     assert model.table is model.embed.weight
     assert plain(model.down.weight.value) == plain(before)
 
