@@ -4,16 +4,17 @@ The environment, the rollout and the update are all one compiled function.
 """
 
 import argparse
+import functools
 import math
 import sys
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-from ppo import plot
+from curves import plot
 
 import polyarray as pa
-from polyarray import nest, random
+from polyarray import distributions, nest, nn, optim, random
 
 ENVS, STEPS, EPOCHS, HIDDEN, GOAL = 64, 64, 8, 32, 400
 DISCOUNT, TRACE_DECAY, CLIP, RATE = 0.99, 0.95, 0.2, 5e-3
@@ -55,47 +56,35 @@ class CartPole(pa.Object):
 
 class Agent(pa.Module):
     def __init__(self, key):
-        def weights(key, rows, columns, scale=1.0):
-            return pa.variable(random.normal(key, (rows, columns)) * (scale / math.sqrt(rows)))
-
-        keys = random.split(key, 3)
-        self.of_obs = weights(keys[0], 4, 3 * HIDDEN)
-        self.of_memory = weights(keys[1], HIDDEN, 3 * HIDDEN)
-        self.head = weights(keys[2], HIDDEN, 2, 0.1)
+        self.cell = nn.GRUCell(3, HIDDEN, key=random.fold_in(key, 0))
+        small = functools.partial(nn.init.lecun_normal, gain=0.1)
+        self.head = nn.Linear(HIDDEN, 2, key=random.fold_in(key, 1), init=small)
 
     def __call__(self, memory, obs):
-        """Give the next memory, the log-odds of pushing right, and the value."""
-        seen, recalled = xp.matmul(obs, self.of_obs.value), xp.matmul(memory, self.of_memory.value)
-        gates = 0.5 + 0.5 * xp.tanh(seen[:, HIDDEN:] + recalled[:, HIDDEN:])
-        new = xp.tanh(seen[:, :HIDDEN] + gates[:, :HIDDEN] * recalled[:, :HIDDEN])
-        memory = new + gates[:, HIDDEN:] * (memory - new)
-        out = xp.matmul(memory, self.head.value)
-        return memory, out[:, 0] * 4, out[:, 1]
+        """Give the next memory, the chance of pushing right, and the value."""
+        memory, features = self.cell(memory, obs)
+        out = self.head(features)
+        return memory, distributions.Bernoulli(out[:, 0] * 4), out[:, 1]
 
 
 def observe(state, last_push):
-    """The velocities are hidden. The agent gets its last push, and a constant for its biases."""
-    position, angle = state[:, 0] / 0.5, state[:, 2] / 0.05
-    return xp.stack([position, angle, last_push, xp.ones_like(angle)], axis=1)
-
-
-def log_chance(odds, push):
-    return push * odds - xp.logaddexp(odds, xp.zeros_like(odds))
+    """The velocities are hidden. The agent gets its last push instead."""
+    return xp.stack([state[:, 0] / 0.5, state[:, 2] / 0.05, last_push], axis=1)
 
 
 def rollout(world, agent, live, key):
     def step(live, key):
         keys = random.split(key, ENVS + 1)
         obs = observe(live["env"]["state"], live["push"])
-        memory, odds, value = agent(live["memory"], obs)
-        push = xp.astype(random.bernoulli(keys[0], 0.5 + 0.5 * xp.tanh(odds / 2)), xp.float32)
+        memory, policy, value = agent(live["memory"], obs)
+        push = xp.astype(policy.sample(keys[0]), xp.float32)
         env, fell, done = pa.vmap(world.step)(live["env"], push, keys[1:])
         after = {
             "env": env,
             "memory": memory * (1 - done[:, None]),
             "push": (2 * push - 1) * (1 - done),
         }
-        seen = {"obs": obs, "push": push, "chance": log_chance(odds, push), "value": value}
+        seen = {"obs": obs, "push": push, "chance": policy.log_prob(push), "value": value}
         return after, {**seen, "fell": fell, "done": done}
 
     return pa.scan(step, live, random.split(key, STEPS))
@@ -115,51 +104,41 @@ def advantages(steps, last_value):
 
 def loss(agent, memory, steps, advantage):
     def step(memory, now):
-        memory, odds, value = agent(memory, now["obs"])
-        return memory * (1 - now["done"][:, None]), (odds, value)
+        memory, policy, value = agent(memory, now["obs"])
+        return memory * (1 - now["done"][:, None]), (policy, value)
 
-    _, (odds, value) = pa.scan(step, memory, {"obs": steps["obs"], "done": steps["done"]})
-    ratio = xp.exp(log_chance(odds, steps["push"]) - steps["chance"])
+    _, (policy, value) = pa.scan(step, memory, {"obs": steps["obs"], "done": steps["done"]})
+    ratio = xp.exp(policy.log_prob(steps["push"]) - steps["chance"])
     edge = (advantage - xp.mean(advantage)) / (xp.std(advantage) + 1e-6)
     gain = xp.minimum(ratio * edge, xp.clip(ratio, 1 - CLIP, 1 + CLIP) * edge)
     return 5 * xp.mean((value - steps["value"] - advantage) ** 2) - xp.mean(gain)
 
 
-def adam(agent, moments, gradient):
-    count = moments["count"] + 1
-    mean = nest.map(lambda m, g: 0.9 * m + 0.1 * g, moments["mean"], gradient)
-    square = nest.map(lambda s, g: 0.99 * s + 0.01 * g * g, moments["square"], gradient)
-    rate = RATE * xp.sqrt(1 - 0.99**count) / (1 - 0.9**count)
-    agent = nest.map(lambda w, m, s: w - rate * m / (xp.sqrt(s) + 1e-5), agent, mean, square)
-    return agent, {"count": count, "mean": mean, "square": square}
-
-
 @pa.jit
-def iterate(world, agent, moments, live, key):
+def iterate(world, agent, opt, live, key):
     after, steps = rollout(world, agent, live, key)
     last_value = agent(after["memory"], observe(after["env"]["state"], after["push"]))[2]
     advantage = advantages(steps, last_value)
 
     def epoch(learner, _):
         value, gradient = pa.value_and_grad(loss)(learner[0], live["memory"], steps, advantage)
-        return adam(*learner, gradient), value
+        return learner[1].update(learner[0], gradient), value
 
-    (agent, moments), losses = pa.scan(epoch, (agent, moments), length=EPOCHS)
-    return agent, moments, after, {"loss": losses[0], "falls": xp.sum(steps["fell"])}
+    (agent, opt), losses = pa.scan(epoch, (agent, opt), length=EPOCHS)
+    return agent, opt, after, {"loss": losses[0], "falls": xp.sum(steps["fell"])}
 
 
 def train(seed, iterations):
     """Train until falls are rare, and give the agent and its learning curve."""
     keys, world = random.split(random.key(seed), 3), CartPole()
     agent = Agent(keys[0])
-    mean, square = nest.map(xp.zeros_like, agent), nest.map(xp.zeros_like, agent)
-    moments = {"count": xp.zeros(()), "mean": mean, "square": square}
+    opt = optim.Adam(agent, RATE, betas=(0.9, 0.99), eps=1e-5)
     env = pa.vmap(world.reset)(random.split(keys[1], ENVS))
-    live = {"env": env, "memory": xp.zeros((ENVS, HIDDEN)), "push": xp.zeros(ENVS)}
+    live = {"env": env, "memory": agent.cell.initial(ENVS), "push": xp.zeros(ENVS)}
     curve, falls = [], []
     for index in range(iterations):
         key = random.fold_in(keys[2], index)
-        agent, moments, live, report = iterate(world, agent, moments, live, key)
+        agent, opt, live, report = iterate(world, agent, opt, live, key)
         first, falls = float(report["loss"]), [*falls[-9:], float(report["falls"])]
         between = len(falls) * ENVS * STEPS / max(sum(falls), 1)
         curve.append(((index + 1) * ENVS * STEPS, between))
@@ -178,10 +157,10 @@ def play(agent, episodes=50):
     env = gym.make_vec("CartPole-v1", episodes)
     act = pa.jit(lambda agent, memory, state, push: agent(memory, observe(state, push)), fuse=False)
     (state, _), alive, total = env.reset(seed=0), np.ones(episodes, bool), 0.0
-    memory, push = xp.zeros((episodes, HIDDEN)), np.zeros(episodes, np.float32)
+    memory, push = agent.cell.initial(episodes), np.zeros(episodes, np.float32)
     while alive.any():
-        memory, odds, _ = act(agent, memory, state, push)
-        push = np.sign(pa.convert(odds, "numpy"))
+        memory, policy, _ = act(agent, memory, state, push)
+        push = np.sign(pa.convert(policy.logits, "numpy"))
         state, reward, fell, stopped, _ = env.step((push > 0).astype(int))
         total, alive = total + reward @ alive, alive & ~fell & ~stopped
     return total / episodes
