@@ -7,7 +7,7 @@ import polyarray as pa
 
 
 def draw(curves, picture, measure, title):
-    """Draw lists of `(steps, score)` by their names. A name that starts with `_` isn't shown."""
+    """Draw lists of `(steps, score)` by their names. Those named with a `_` are faint."""
     from matplotlib.figure import Figure
 
     axes = Figure(figsize=(6, 3.5), layout="constrained").subplots()

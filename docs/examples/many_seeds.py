@@ -16,8 +16,8 @@ from gymnasium import spaces
 import polyarray as pa
 from polyarray import distributions, nest, nn, optim, random
 
-ENVS, STEPS, EPOCHS, REACH, GOAL = 16, 32, 4, 0.2, 5.0
-DISCOUNT, TRACE_DECAY, CLIP, RATE = 0.9, 0.9, 0.2, 1e-2
+ENVS, STEPS, EPOCHS, REACH, GOAL = 16, 32, 4, 0.2, 15.0
+DISCOUNT, TRACE_DECAY, CLIP, RATE = 0.9, 0.9, 0.2, 4e-3
 WAIT, LIFT, DROP = range(3)
 ACTIONS = spaces.Dict(drive=spaces.Box(-0.5, 0.5, ()), hands=spaces.Discrete(3))
 
@@ -103,7 +103,7 @@ def train(key, iterations):
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=16)
-    parser.add_argument("--iterations", type=int, default=60)
+    parser.add_argument("--iterations", type=int, default=100)
     parser.add_argument("--plot", type=Path, help="a picture to draw the curves in")
     options = parser.parse_args(arguments)
     if min(options.seeds, options.iterations) < 1:

@@ -79,7 +79,7 @@ def for_space(space: Any, vector: Array, *, mask: Any = None) -> Any:
     """Read the last axis of a network's output as a distribution whose samples lie in a space.
 
     Args:
-        space: Anything that `pa.from_space` takes.
+        space: Anything that `pa.from_space` takes, or the schema of one value.
         vector: `[*batch, size(space)]`.
         mask: A nest like the space, true for each choice that is allowed. It leaves out, or has
             `None` for, the parts that have no mask.
@@ -110,7 +110,8 @@ def for_space(space: Any, vector: Array, *, mask: Any = None) -> Any:
 
 def _fields(space: Any) -> Any:
     """Give a nest with the schema of each array."""
-    return pa.NestSchema([pa.from_space(space)]).tree[0]
+    is_schema = all(isinstance(leaf, pa.Schema) for leaf in nest.leaves(space))
+    return pa.NestSchema([space if is_schema else pa.from_space(space)]).tree[0]
 
 
 def _masks(fields: Any, mask: Any, path: _Path) -> dict[_Path, Any]:
@@ -150,6 +151,8 @@ def _is_binary(field: Any) -> bool:
 
 
 def _width(path: _Path, field: Any) -> int:
+    if not all(type(size) is int for size in field.shape):
+        raise pa.SchemaError(f"at {format_path(path)}: expected known sizes, found {field}")
     low, high = _bounds(field)
     if "float" in field.dtype.name:
         if not (low < high).all():
