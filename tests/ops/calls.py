@@ -105,7 +105,7 @@ def calls(name, count, batch=2):
     return [DRAWS[name](Draw(name, seed, batch)) for seed in range(count * EFFORT)]
 
 
-@draws("relu", "sigmoid", "softplus", "erf")
+@draws("relu", "sigmoid", "silu", "softplus", "erf")
 def _(d):
     return Call(d.name, {"x": d.rows()})
 
@@ -169,7 +169,7 @@ def _(d):
     return Call(d.name, {"x": x}, widths=d.turn(widths, 1, (0, 2), 0), value=d.pick(0, -1.5))
 
 
-@draws("conv")
+@draws("conv", "conv_transpose")
 def _(d):
     rank = d.turn(2, 1, 3, 2)
     window, stride, dilation = (d.integers(1, most, rank) for most in (3, 3, 2))
@@ -179,6 +179,8 @@ def _(d):
     x = d.numbers(d.batch, *(spans + d.integers(0, 3, rank)), groups * inputs)
     kernel = d.numbers(*window, inputs, groups * d.pick(1, 2)) / np.sqrt(np.prod(window))
     settings = {"stride": d.pick(1, 2, stride), "padding": d.padding([3] * rank)}
+    if d.name == "conv_transpose":  # Its padding must leave something.
+        settings["padding"] = d.padding((spans - 1).tolist())
     return Call(d.name, {"x": x}, {"kernel": kernel}, dilation=dilation, groups=groups, **settings)
 
 
@@ -205,6 +207,11 @@ def _(d):
     if shape:
         mask = (arrays if len(shape) == 4 else shared)["mask"] = d.rng.random(shape) < 0.7
         mask[:1] = False
+    if d.turn(False, False, True):
+        arrays["q"] = d.numbers(d.batch, queries, 2 * heads, depth)
+        arrays |= {"mask": arrays["mask"][:, :1]} if "mask" in arrays else {}
+    if d.turn(False, True, False, False):
+        shared["bias"] = d.numbers(queries, keys)
     return Call(d.name, arrays, shared, causal=d.turn(True, True, False))
 
 

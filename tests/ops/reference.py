@@ -24,6 +24,10 @@ def sigmoid(x):
     return np.exp(-softplus(-x))
 
 
+def silu(x):
+    return x * sigmoid(x)
+
+
 def gelu(x, approximate=False):
     if approximate:
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
@@ -97,6 +101,27 @@ def conv(x, kernel, stride=1, padding="valid", dilation=1, groups=1):
     return over_windows(weighted, outputs, x, window, stride, padding, dilation)
 
 
+def conv_transpose(x, kernel, stride=1, padding="valid", dilation=1, groups=1):
+    *window, inputs, outputs = kernel.shape
+    space = np.array(x.shape[1:-1])
+    stride, dilation = (np.broadcast_to(v, len(space)) for v in (stride, dilation))
+    span = (np.array(window) - 1) * dilation + 1
+    if padding == "same":
+        before, sizes = np.maximum(span - stride, 0) // 2, space * stride
+    else:
+        before, after = np.broadcast_to(0 if padding == "valid" else padding, (len(space), 2)).T
+        sizes = (space - 1) * stride + span - before - after
+    result = np.zeros((len(x), *sizes, outputs))
+    first = np.arange(outputs) // (outputs // groups) * inputs
+    for place in np.ndindex(*space):
+        seen = x[:, *place][:, first + np.arange(inputs)[:, None]]
+        for at in np.ndindex(*window):
+            i = place * stride - before + at * dilation
+            if (i >= 0).all() and (i < sizes).all():
+                result[:, *i] += (seen * kernel[at]).sum(1)
+    return result
+
+
 def pool(reduce, x, window, stride=None, padding="valid"):
     def reduced(entries):
         return reduce(list(entries.values()), axis=0)
@@ -107,12 +132,15 @@ def pool(reduce, x, window, stride=None, padding="valid"):
 max_pool, avg_pool = functools.partial(pool, np.max), functools.partial(pool, np.mean)
 
 
-def attention(q, k, v, mask=True, causal=False):
+def attention(q, k, v, mask=True, causal=False, bias=0.0):
     batch, queries, heads, depth = q.shape
+    k, v = (x.repeat(heads // x.shape[2], axis=2) for x in (k, v))
+    bias = np.broadcast_to(bias, (batch, heads, queries, k.shape[1]))
     mask = np.broadcast_to(mask, (batch, heads, queries, k.shape[1]))
     result = np.zeros((batch, queries, heads, v.shape[3]))
     for b, h, i in np.ndindex(batch, heads, queries):
         seen = [j for j in range(k.shape[1]) if mask[b, h, i, j] and (j <= i or not causal)]
         if seen:
-            result[b, i, h] = softmax(k[b, seen, h] @ q[b, i, h] / math.sqrt(depth)) @ v[b, seen, h]
+            scores = k[b, seen, h] @ q[b, i, h] / math.sqrt(depth) + bias[b, h, i, seen]
+            result[b, i, h] = softmax(scores) @ v[b, seen, h]
     return result

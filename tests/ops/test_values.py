@@ -21,9 +21,9 @@ def with_float64(backend):
     return jax_x64() if backend == "jax" else contextlib.nullcontext()
 
 
-def test_the_reference_has_each_of_the_17_functions():
+def test_the_reference_has_each_of_the_19_functions():
     assert sorted(ops.__all__) == NAMES
-    assert len(NAMES) == 17
+    assert len(NAMES) == 19
 
 
 @pytest.mark.parametrize("name", NAMES)
