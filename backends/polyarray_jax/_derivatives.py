@@ -1,6 +1,7 @@
 """Reverse-mode derivatives in JAX."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -58,6 +59,36 @@ class JaxDerivatives(Derivatives):
 
         value, pullback, outputs = jax.vjp(loss, [arrays[i] for i in wanted], has_aux=True)
         return outputs, conjugate(pullback(jnp.ones_like(value))[0])
+
+    def custom(
+        self,
+        backend: Backend,
+        fn: FlatFunction,
+        pull: Callable[..., list[Array]],
+        arrays: list[Array],
+    ) -> list[Array]:
+        def forward(given: list[Any]) -> tuple[list[Array], Any]:
+            inputs = [x.value for x in given]
+            # What is kept must be a nest of arrays, so its structure says which are wanted.
+            return operation(inputs), (inputs, {i: () for i, x in enumerate(given) if x.perturbed})
+
+        def backward(kept: Any, cotangents: list[Any]) -> tuple[list[Array | None]]:
+            inputs = list(map(jnp.asarray, kept[0]))
+            wanted = [i for i in kept[1] if jnp.issubdtype(inputs[i].dtype, jnp.inexact)]
+            given = [None if _is_absent(c) else conjugate([c])[0] for c in cotangents]
+            found = dict(zip(wanted, conjugate(pull(inputs, given, wanted, vjp))))
+            return ([found.get(index) for index in range(len(inputs))],)
+
+        operation = jax.custom_vjp(lambda own: fn(list(map(jnp.asarray, own))))
+        operation.defvjp(forward, backward, symbolic_zeros=True)
+        return list(operation(arrays))
+
+    def remat(self, backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        return list(jax.checkpoint(fn)(arrays))
+
+
+def _is_absent(cotangent: Any) -> bool:
+    return isinstance(cotangent, SymbolicZero) or cotangent.dtype == jax.dtypes.float0
 
 
 def _zero_cotangent(output: Array) -> Array:

@@ -1,0 +1,113 @@
+"""Makes a function one operation to a tape, with a gradient that the core computes."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import record
+from tensorflow.python.framework import op_callbacks, op_def_registry
+
+from polyarray import Backend, BackendError
+from polyarray.backend import Array, FlatFunction
+from polyarray_tf._bodies import _is_zeros, is_inexact, unconverted
+from polyarray_tf._transforms import (
+    TensorFlowDerivatives,
+    customized,
+    may_be_recorded,
+    tensors,
+    vjp,
+)
+
+
+class CustomDerivatives(TensorFlowDerivatives):
+    def custom(
+        self,
+        backend: Backend,
+        fn: FlatFunction,
+        pull: Callable[..., list[Array]],
+        arrays: list[Array],
+    ) -> list[Array]:
+        if (found := customized.get()) is not None:
+            found.append(None)
+        return _attached(fn, pull, tensors(arrays), is_needed=found is None)
+
+    def remat(self, backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        def pull(own: list[Array], cotangents: Any, wanted: list[int], vjp: Any) -> list[Array]:
+            # Or a graph would share the first run's results, or start the second one early.
+            with tf.control_dependencies([c for c in cotangents if c is not None]):
+                own = [tf.identity(x) for x in own]
+            return list(vjp(fn, own, wanted)[1](cotangents))
+
+        return _attached(fn, pull, tensors(arrays), is_needed=False)
+
+
+def _attached(
+    fn: FlatFunction, pull: Callable[..., list[Array]], arrays: list[Array], is_needed: bool
+) -> list[Array]:
+    """Give `fn`'s outputs the gradient of `pull`. With `is_needed`, never their own."""
+    is_eager = tf.executing_eagerly()
+    wanted = [
+        index
+        for index, x in enumerate(arrays)
+        if is_inexact(x) and (not is_eager or record.should_record_backprop([x]))
+    ]
+    if not wanted or not may_be_recorded():
+        return fn(arrays)
+    with record.stop_recording():  # Not around `fn`, which may take a gradient itself.
+        unwatched = [tf.identity(x) for x in arrays]
+    with _without_draws():
+        outputs = tensors(fn(unwatched))
+    floating = [index for index, output in enumerate(outputs) if is_inexact(output)]
+    ends = [outputs[index] for index in floating]
+    if is_needed and not is_eager:
+        message = "tf.vectorized_map drops a custom gradient; use pa.vmap"
+        ends = [tf.raw_ops.PreventGradient(input=y, message=message) for y in ends]
+    count = len(outputs)
+
+    def backward(*found: Any) -> list[Array]:
+        given = {i: tf.convert_to_tensor(c) for i, c in zip(floating, found) if not _is_zeros(c)}
+        cotangents = list(map(given.get, range(count)))
+        with _recording():
+            return pull(arrays, cotangents, wanted, functools.partial(vjp, reused=False))
+
+    if floating:
+        forward = tf.custom_gradient(unconverted(lambda *_: (ends, backward)))
+        for index, output in zip(floating, forward(*[arrays[index] for index in wanted])):
+            outputs[index] = output
+    return outputs
+
+
+@contextlib.contextmanager
+def _recording() -> Iterator[None]:
+    """The gradient of a loop stops all tapes, and a new one would give zeros."""
+    was_stopped = pywrap_tfe.TFE_Py_TapeSetIsStopped()
+    pywrap_tfe.TFE_Py_TapeSetRestartOnThread()
+    try:
+        yield
+    finally:
+        if was_stopped:
+            pywrap_tfe.TFE_Py_TapeSetStopOnThread()
+
+
+@contextlib.contextmanager
+def _without_draws() -> Iterator[None]:
+    names: set[str] = set()
+
+    def note(name: Any, *_: Any, **__: Any) -> None:
+        names.add(tf.compat.as_str(name))
+
+    op_callbacks.add_op_callback(note)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(note)
+    for name in names:
+        is_random = any(word in name for word in ("Random", "Rng", "Normal", "Multinomial"))
+        if is_random and getattr(op_def_registry.get(name), "is_stateful", False):
+            raise BackendError(
+                "the function draws from TensorFlow's own generator, so its second run, for the "
+                "gradient, would differ; pass in a key and draw with polyarray.random"
+            )

@@ -1,0 +1,98 @@
+"""Makes a function one operation of autograd, with a gradient that the core computes."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from polyarray import Backend, BackendError
+from polyarray.backend import Array, FlatFunction
+from polyarray_torch._autodiff import TorchDerivatives, nested_vjp
+from polyarray_torch._memory import call_pure
+from polyarray_torch._modes import is_recording
+
+
+class _Rule:
+    """A class of its own, since torch.func takes a tuple apart."""
+
+    def __init__(self, fn: FlatFunction, pull: Callable[..., list[Array]]) -> None:
+        self.fn, self.pull = fn, pull
+        kinds = filter(torch.is_autocast_enabled, ("cpu", "cuda", "xpu", "mps"))
+        self._casts = {kind: torch.get_autocast_dtype(kind) for kind in kinds}
+
+    @contextlib.contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Compute as the forward pass did, wherever `backward()` is called."""
+        with contextlib.ExitStack() as stack:
+            if not self._casts:
+                stack.enter_context(torch._C._DisableAutocast())
+            for kind, dtype in self._casts.items():
+                stack.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+            yield
+
+
+class _WithoutDraws(TorchDispatchMode):  # type: ignore[misc]
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            given = dict(zip([argument.name for argument in op._schema.arguments], args))
+            if "attention" not in op.name() or given.get("dropout_p"):
+                raise BackendError(
+                    "the function draws from torch's own generator, so its second run, for the "
+                    "gradient, would differ; pass in a key and draw with polyarray.random"
+                )
+        return op(*args, **(kwargs or {}))
+
+
+class _Custom(torch.autograd.Function):  # type: ignore[misc]
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(rule: _Rule, *arrays: Array) -> tuple[Array, ...]:
+        # In a graph, a `detach` would say that no gradient is due.
+        inputs = [x.view_as(x) if is_recording() else x.detach() for x in arrays]
+        with _WithoutDraws():
+            return tuple(call_pure(rule.fn, inputs))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        context.rule = inputs[0]
+        context.save_for_backward(*inputs[1:])
+        context.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(context: Any, *cotangents: Array | None) -> tuple[Array | None, ...]:
+        arrays, rule = list(context.saved_tensors), context.rule
+        wanted = [index for index, is_due in enumerate(context.needs_input_grad[1:]) if is_due]
+        if all(cotangent is None for cotangent in cotangents):
+            return (None,) * (len(arrays) + 1)
+        with rule.autocast():
+            found = dict(zip(wanted, rule.pull(arrays, list(cotangents), wanted, nested_vjp)))
+        return None, *map(found.get, range(len(arrays)))
+
+
+class CustomDerivatives(TorchDerivatives):
+    def custom(
+        self,
+        backend: Backend,
+        fn: FlatFunction,
+        pull: Callable[..., list[Array]],
+        arrays: list[Array],
+    ) -> list[Array]:
+        # A view shows a tensor to the body of an enclosing loop, which may have closed over it.
+        return list(_Custom.apply(_Rule(fn, pull), *[x.view_as(x) for x in arrays]))
+
+    def remat(self, backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
+        if not torch.is_grad_enabled() or _is_in_a_loop():
+            return fn(arrays)
+        return super().remat(backend, fn, arrays)
+
+
+def _is_in_a_loop() -> bool:
+    """A recorded loop runs its body again anyway, and would be unrolled for a Function in it."""
+    if not is_recording():
+        return False
+    from polyarray_torch._bodies import _innermost  # Imports SymPy, which is slow.
+
+    return _innermost.get() is not None
