@@ -14,6 +14,7 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_tf import _foreign, _transforms, xp
+from polyarray_tf._custom import CustomDerivatives
 from polyarray_tf._dlpack import Producer
 from polyarray_tf._generator import TensorFlowGenerator
 from polyarray_tf._hosting import TensorFlowHosting
@@ -56,7 +57,7 @@ class TensorFlowBackend(Backend):
     mutable = False
     kernels = TensorFlowKernels()
     loops = TensorFlowLoops()
-    derivatives = _transforms.TensorFlowDerivatives()
+    derivatives = CustomDerivatives()
     alignment = 64
     variable_types = (tf.Variable,)
     placeholder_types = (tf.TensorSpec,)

@@ -16,6 +16,8 @@ from polyarray.backend import Array, Derivatives, FlatFunction
 from polyarray_tf import xp
 
 _running: ContextVar[tuple[str, ...]] = ContextVar("polyarray_tf_transforms", default=())
+customized: ContextVar[list[None] | None] = ContextVar("polyarray_tf_customized", default=None)
+"""Inside a `vmap`, gains an item for each custom gradient."""
 EagerTensor, _tensor = tf.__internal__.EagerTensor, tf.convert_to_tensor
 _HANDLE = tf.TensorSpec((), tf.resource)
 
@@ -124,7 +126,16 @@ def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
         return [tf.identity(output) for output in outputs]  # Brings an eager one into the graph.
 
     converted = tf.autograph.experimental.do_not_convert(row)
-    return list(tf.vectorized_map(converted, mapped, warn=False))
+    found: list[None] = []
+    token = customized.set(found)
+    try:
+        outputs = list(tf.vectorized_map(converted, mapped, warn=False))
+    finally:
+        customized.reset(token)
+    if not found or not outputs or outputs[0].shape[0] == 0:
+        return outputs
+    # Vectorizing drops a custom gradient. The second run tells any outer `vmap` of it.
+    return list(tf.map_fn(converted, mapped, fn_output_signature=[y.dtype for y in outputs]))
 
 
 def vjp(

@@ -12,6 +12,7 @@ import torch
 from polyarray import Backend, ConversionError, Variable
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
 from polyarray_torch import _autodiff, _devices, _foreign, _modes, _transforms
+from polyarray_torch._custom import CustomDerivatives
 from polyarray_torch._dtypes import EXTRA_DTYPES, FROM_NUMPY, TO_NUMPY, from_host
 from polyarray_torch._generator import TorchGenerator
 from polyarray_torch._history import History
@@ -46,7 +47,7 @@ class TorchBackend(Backend):
     strided = True
     kernels = TorchKernels()
     loops = TorchLoops()
-    derivatives = _autodiff.TorchDerivatives()
+    derivatives = CustomDerivatives()
     jit_takes_host = True
     variable_types = (torch.nn.Parameter,)
 

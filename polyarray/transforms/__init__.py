@@ -1,6 +1,7 @@
 """jit, derivatives, vmap, loops, trace and bridge, over nests and Modules, on every backend."""
 
 from polyarray.transforms._bridge import bridge
+from polyarray.transforms._custom import custom_gradient, remat
 from polyarray.transforms._export import export as export
 from polyarray.transforms._grad import grad, stop_gradient, value_and_grad
 from polyarray.transforms._jit import jit
@@ -15,11 +16,13 @@ __all__ = [
     "array_namespace",
     "bridge",
     "cond",
+    "custom_gradient",
     "grad",
     "is_trainable",
     "jacobian",
     "jit",
     "jvp",
+    "remat",
     "scan",
     "stop_gradient",
     "trace",
