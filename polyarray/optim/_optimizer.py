@@ -1,9 +1,7 @@
-"""What all optimizers share: finding the parameters, and keeping state for each."""
+"""The base of optimizers, which keeps their state."""
 
-import functools
 import sys
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -14,22 +12,17 @@ from polyarray._inputs import (
     arrays,
     cast,
     device_of,
-    format_path,
     held,
     is_array,
-    is_complex,
     is_variable,
     number,
-    paired,
     shown,
     wide,
 )
 from polyarray.backend import Array
-from polyarray.optim._trees import compiled
+from polyarray.optim._update import Step, is_narrow, kept, named, real, update
 
 _Tree = TypeVar("_Tree")
-
-Step = Callable[[str, Array, Array, Any], tuple[Array, Any]]
 
 
 class Optimizer(pa.Module):
@@ -62,16 +55,16 @@ class Optimizer(pa.Module):
         xp, *found = arrays(**{name: x for (name, x), on in zip(leaves.items(), chosen) if on})
         weights = dict(zip([name for name, on in zip(leaves, chosen) if on], found))
         self.count = held(xp.zeros((), dtype=xp.int32, device=device_of(found[0])), False)
-        self.is_double = any(_real(xp, x).dtype == xp.float64 for x in found)
+        self.is_double = any(real(xp, x).dtype == xp.float64 for x in found)
         self.lr = lr
         self.state = dict.fromkeys(leaves)
         self.shapes = {name: shown(x.shape) for name, x in weights.items()}
         self.masters: dict[str, Any] = {}
         self.missed: dict[str, pa.Variable] = {}
         for name, weight in weights.items():
-            self.state[name] = _kept(self.start(xp, wide(xp, _real(xp, weight))))
-            if _is_narrow(xp, weight):
-                self.masters[name] = _kept({"wide": wide(xp, weight), "rounded": weight})
+            self.state[name] = kept(self.start(xp, wide(xp, real(xp, weight))))
+            if is_narrow(xp, weight):
+                self.masters[name] = kept({"wide": wide(xp, weight), "rounded": weight})
 
     @property
     def lr(self) -> Any:
@@ -106,107 +99,6 @@ class Optimizer(pa.Module):
         >>> weights, int(opt.count.value)
         ({'w': array([0., 1.], dtype=float32)}, 1)
         """
-        updated: tuple[_Tree, Self] = _update(self, params, grads)
+        is_eager = not pa.backend_of(self.count).is_traced(self.count.value)
+        updated: tuple[_Tree, Self] = update(self, params, grads, is_eager)
         return updated
-
-
-def named(params: Any) -> dict[str, Any]:
-    """Give the leaves by their paths as text, such as `layers[0].weight`."""
-    return {format_path(path): leaf for path, leaf in nest.flatten_with_paths(params)}
-
-
-@compiled
-def _update(old: Optimizer, params: Any, grads: Any) -> tuple[Any, Optimizer]:
-    xp, leaves = pa.array_namespace(old, params), named(params)
-    if leaves.keys() != old.state.keys():
-        name = min(leaves.keys() ^ old.state.keys())
-        raise pa.NestError(
-            f"at params: the optimizer was made for a nest {'without' if name in leaves else 'with'}"
-            f" {name}; pass the nest that it was made for, or make a new optimizer"
-        )
-    gradients, new = paired(params, grads, "params", "grads"), nest.map(lambda x: x, old)
-    new.count = _renewed(old.count, old.count.value + 1)
-
-    @functools.cache
-    def rule(dtype: Any, late: str | None) -> Step:
-        count = new.count.value if late is None else new.count.value - new.missed[late].value
-        lr = old.lr(xp.astype(old.count.value, dtype)) if callable(old.lr) else old.lr
-        if not is_array(lr) and not is_variable(lr):
-            lr = np.float64(number("lr", lr))
-        lr = arrays(lr=lr, count=count)[1]
-        if len(lr.shape) or len(count.shape):
-            raise pa.NestError(
-                f"at lr: expected a scalar, found shape {shown(lr.shape or count.shape)}; "
-                "run a population of optimizers under pa.vmap"
-            )
-        return old.rule(xp, cast(xp, lr, dtype), xp.astype(count, dtype))
-
-    chosen = nest.leaves(pa.is_trainable(params))
-    for (name, weight), gradient, is_chosen in zip(leaves.items(), gradients, chosen):
-        if is_chosen:
-            leaves[name] = _step(xp, new, rule, name, weight, gradient)
-        elif old.state[name] is not None:
-            missed = old.missed[name].value if name in old.missed else old.count.value * 0
-            new.missed[name] = held(missed + 1, False)
-    return nest.pack_sequence_as(params, leaves.values()), new
-
-
-def _step(
-    xp: Any, opt: Optimizer, rule: Callable[..., Step], name: str, weight: Array, gradient: Array
-) -> Array:
-    """Give one parameter's next value, and put its state in an optimizer that nothing else holds."""
-    if isinstance(weight, float):  # Only a compiler lifts the floats of an Object.
-        _, weight, gradient = arrays(weight=weight, gradient=gradient)
-    if not is_array(gradient) or tuple(gradient.shape) != tuple(weight.shape):
-        found = shown(gradient.shape) if is_array(gradient) else type(gradient).__name__
-        raise pa.NestError(
-            f"at {name}: expected a gradient of shape {shown(weight.shape)}, found {found}"
-        )
-    if opt.shapes.setdefault(name, shown(weight.shape)) != shown(weight.shape):
-        raise pa.NestError(
-            f"at {name}: the optimizer was made for shape {opt.shapes[name]}, found "
-            f"{shown(weight.shape)}; make a new optimizer, or for a population, one for each member"
-        )
-    value, master = wide(xp, _real(xp, weight)), opt.masters.pop(name, None)
-    if master is not None and _is_narrow(xp, weight):
-        # Rounding the master here would save a copy, but compilers leave such a rounding out.
-        is_current = cast(xp, master["rounded"].value, weight.dtype) == weight
-        value = xp.where(is_current, cast(xp, master["wide"].value, value.dtype), value)
-    if opt.state[name] is None:
-        opt.state[name] = _kept(opt.start(xp, value))
-        opt.missed[name] = held(opt.count.value - 1, False)
-    state = nest.map(functools.partial(_read, xp, value), opt.state[name], is_leaf=is_variable)
-    gradient = _real(xp, cast(xp, gradient, weight.dtype)) if is_complex(weight) else gradient
-    step = rule(value.dtype, name if name in opt.missed else None)
-    value, state = step(name, value, cast(xp, wide(xp, gradient), value.dtype), state)
-    opt.state[name] = _renewed(opt.state[name], state)
-    if is_complex(weight):
-        parts = xp.astype(value, weight.dtype)
-        return xp.add(parts[..., 0], xp.multiply(parts[..., 1], 1j))
-    rounded = cast(xp, value, weight.dtype)
-    if _is_narrow(xp, weight):
-        both = {"wide": value, "rounded": rounded}
-        opt.masters[name] = _kept(both) if master is None else _renewed(master, both)
-    return rounded
-
-
-def _read(xp: Any, weight: Array, state: pa.Variable) -> Array:
-    """Give a piece of state in its parameter's precision, whatever it was converted to."""
-    return cast(xp, state.value, weight.dtype) if "float" in state.dtype.name else state.value
-
-
-def _real(xp: Any, x: Array) -> Array:
-    return xp.stack([xp.real(x), xp.imag(x)], axis=-1) if is_complex(x) else x
-
-
-def _is_narrow(xp: Any, x: Array) -> bool:
-    return not (x.dtype == xp.float32 or x.dtype == xp.float64 or is_complex(x))
-
-
-def _kept(state: Any) -> Any:
-    return nest.map(lambda x: held(x, False), state)
-
-
-def _renewed(variables: Any, values: Any) -> Any:
-    """Give new Variables like these, with no copy."""
-    return nest.map(lambda _, value: value, variables, values)

@@ -8,7 +8,8 @@ import polyarray as pa
 from polyarray import nest
 from polyarray._inputs import format_path, is_variable, number
 from polyarray.backend import Array
-from polyarray.optim._optimizer import Optimizer, Step, named
+from polyarray.optim._optimizer import Optimizer
+from polyarray.optim._update import Step, named
 
 
 class SGD(Optimizer):
@@ -18,6 +19,8 @@ class SGD(Optimizer):
     >>> optim.SGD(weights, 0.25, momentum=0.9).update(weights, weights)[0]
     array([0.75, 1.5 ], dtype=float32)
     """
+
+    _is_elementwise = True
 
     def __init__(
         self, params: Any, lr: Any, *, momentum: float = 0.0, nesterov: bool = False
@@ -49,6 +52,8 @@ class Adam(Optimizer):
     array([0.75, 2.25], dtype=float32)
     """
 
+    _is_elementwise = True
+
     def __init__(
         self, params: Any, lr: Any = 1e-3, *, betas: Any = (0.9, 0.999), eps: float = 1e-8
     ) -> None:
@@ -61,11 +66,15 @@ class Adam(Optimizer):
     def rule(self, xp: Any, lr: Array, count: Array) -> Step:
         first, second = self.betas
         root = xp.sqrt(_filled(xp, second, count))
+        # A Python number would be made into an array again for each parameter.
+        old, new, old_square, new_square = [
+            xp.full_like(lr, x) for x in (first, 1 - first, second, 1 - second)
+        ]
         rate, eps = lr * root / _filled(xp, first, count), self.eps * root
 
         def step(name: str, weight: Array, gradient: Array, state: Any) -> tuple[Array, Any]:
-            mean = first * state["mean"] + (1 - first) * gradient
-            square = second * state["square"] + (1 - second) * gradient * gradient
+            mean = old * state["mean"] + new * gradient
+            square = old_square * state["square"] + new_square * gradient * gradient
             return weight - rate * mean / (xp.sqrt(square) + eps), {"mean": mean, "square": square}
 
         return step
@@ -95,6 +104,8 @@ class AdamW(Adam):
     >>> nest.map(float, opt.update(weights, nest.map(np.zeros_like, weights))[0])
     {'weight': 0.5, 'bias': 1.0}
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,
@@ -140,6 +151,8 @@ class RMSprop(Optimizer):
     >>> optim.RMSprop(weights).update(weights, weights)[0].round(4)
     array([0.9, 1.9], dtype=float32)
     """
+
+    _is_elementwise = True
 
     def __init__(
         self,
