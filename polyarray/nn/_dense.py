@@ -6,7 +6,7 @@ from typing import Any
 
 import polyarray as pa
 from polyarray import nest, ops, random
-from polyarray._inputs import arrays, cast, first_false, integer, integers, sizes as sizes_of
+from polyarray._inputs import arrays, cast, first_false, integer, integers, product, sizes as sizes_of
 from polyarray.backend import Array
 from polyarray.nn._weights import Init, bias_for, check_single, drawn, entering, keys
 
@@ -31,10 +31,13 @@ class Linear(pa.Module):
         check_single(self, self.weight, 2)
         inputs = self.weight.value.shape[0]
         xp, x, weight, *bias = entering(self, x, self.weight, inputs, bias=self.bias)
-        y = xp.matmul(x, weight)
+        # One large product is faster than one for each member of a batch, and so is its gradient.
+        batch = sizes_of(x)[:-1]
+        y = xp.matmul(xp.reshape(x, (product(batch), inputs)) if len(batch) > 1 else x, weight)
         y = cast(xp, y, x.dtype) if y.dtype == xp.float32 else y  # NumPy widens bfloat16.
         # Under autocast the product is narrower than the bias, and should stay so.
-        return xp.add(y, cast(xp, bias[0], y.dtype)) if bias else y
+        y = xp.add(y, cast(xp, bias[0], y.dtype)) if bias else y
+        return xp.reshape(y, (*batch, weight.shape[1])) if len(batch) > 1 else y
 
 
 class MLP(pa.Module):
