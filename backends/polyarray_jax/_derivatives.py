@@ -84,7 +84,11 @@ class JaxDerivatives(Derivatives):
         return list(operation(arrays))
 
     def remat(self, backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
-        return list(jax.checkpoint(fn)(arrays))
+        again, always = jax.checkpoint(fn), jax.lax.optimization_barrier(np.True_)
+        if not isinstance(always, jax.core.Tracer) or jax.default_backend() != "cpu":
+            return list(again(arrays))
+        # On the CPU, XLA would interleave the blocks, and so save nothing. It runs a branch whole.
+        return list(jax.lax.cond(always, again, again, arrays))
 
 
 def _is_absent(cotangent: Any) -> bool:

@@ -34,11 +34,13 @@ def observe(world):
 
 
 def move(world, action, key):
-    """Give the next world and the reward. Lifting or dropping a parcel sets a new goal."""
+    """Give the next world and the reward. The goal moves once it is met, or by chance."""
     is_done = action["hands"] != WAIT
+    is_new = is_done | random.bernoulli(random.fold_in(key, 0), 0.05, ENVS)
+    goal = random.uniform(random.fold_in(key, 1), ENVS, minval=-1.0)
     after = {
         "place": xp.clip(world["place"] + action["drive"], -1.0, 1.0),
-        "goal": xp.where(is_done, random.uniform(key, ENVS, minval=-1.0), world["goal"]),
+        "goal": xp.where(is_new, goal, world["goal"]),
         "loaded": xp.where(is_done, action["hands"] == LIFT, world["loaded"]),
     }
     return after, xp.astype(is_done, xp.float32)

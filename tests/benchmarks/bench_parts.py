@@ -1,5 +1,6 @@
 """Training steps from `nn` and `optim` beside each framework's own parts, and what `remat` saves."""
 
+import ctypes
 import functools
 
 import jax
@@ -204,7 +205,7 @@ def memory(backend, label, compile):
     blocks = [
         nn.MLP([64, 512, 64], key=random.fold_in(key, i), activation=ops.gelu) for i in range(32)
     ]
-    x = random.normal(key, (4096, 64))
+    x = random.normal(key, (2048, 64))
 
     def gradient(wrap):
         fn = compile(pa.grad(lambda blocks, x: loss(blocks, x, 0.0, wrap)))
@@ -222,15 +223,22 @@ class Warmed:
 
     def compare(self, ours, theirs):
         ours(), theirs()
-        return MEMORY.compare(ours, theirs)
+        # Large blocks then go back to the system when freed, and holes in the heap don't count.
+        set_threshold = functools.partial(ctypes.CDLL(None).mallopt, -3)
+        set_threshold(2**16)
+        try:
+            return MEMORY.compare(ours, theirs)
+        finally:
+            set_threshold(2**25)
+            ctypes.CDLL(None).mallopt(-1, 2**26)  # Both as high as glibc raises them itself.
 
 
 def cases():
-    for backend in FRAMEWORKS:
-        yield memory(backend, "eager", lambda fn: fn)
-        yield memory(backend, "jitted", pa.jit)
     for backend in FRAMEWORKS:
         yield from eager_updates(backend)
     for model in SHAPES:
         for backend in FRAMEWORKS:
             yield training(model, backend)
+    for backend in FRAMEWORKS:
+        yield memory(backend, "eager", lambda fn: fn)
+        yield memory(backend, "jitted", pa.jit)

@@ -56,11 +56,10 @@ WAYS = {
     "jit_grad_vmap_vmap": lambda f: pa.jit(slope(lambda x: pa.vmap(pa.vmap(f))(x[None]))),
     "grad_scan": lambda f: slope(scanned(f)),
     "jit_grad_scan": lambda f: pa.jit(slope(scanned(f))),
-    "jit_grad_vmap_scan": lambda f: pa.jit(slope(lambda x: pa.vmap(scanned(f))(x[None]))),
+    "jit_grad_vmap_scan": lambda f: pa.jit(slope(lambda x: pa.vmap(scanned(f))(x[:, None]))),
     "jvp": lambda f: lambda x: pa.jvp(f, (x,), (np.ones(2, "f"),))[1],
     "jacobian": lambda f: lambda x: pa.array_namespace(x).sum(pa.jacobian(f)(x), axis=0),
     "grad_remat": lambda f: slope(pa.remat(f)),
-    "jit_grad_cond": lambda f: pa.jit(slope(lambda x: pa.cond(x[0] > 0, f, lambda y: y, x))),
     "fused": lambda f: pa.jit(slope(f), fuse=True),
 }
 
@@ -70,6 +69,18 @@ def test_the_gradient_holds_under_each_transform(framework, way):
     x = on(framework, [1, 2])
     assert plain(WAYS[way](square)(x)) == [3, 12]
     assert plain(WAYS[way](pa.remat(lambda x: x * x * x))(x)) == [3, 12]
+
+
+def test_it_holds_in_a_compiled_branch_or_is_refused(framework):
+    def branch(fn):
+        return pa.jit(slope(lambda x: pa.cond(x[0] > 0, fn, lambda y: y, x)))(on(framework, [1, 2]))
+
+    assert plain(branch(pa.remat(lambda x: x * x * x))) == [3, 12]
+    if framework == "torch":
+        with pytest.raises(pa.BackendError, match="gradient of a loop or a branch"):
+            branch(square)
+    else:
+        assert plain(branch(square)) == [3, 12]
 
 
 def test_the_value_is_the_functions_own(backend):
