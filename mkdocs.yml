@@ -10,7 +10,11 @@ nav:
   - modules.md
   - checkpoints.md
   - transforms.md
+  - gradients.md
   - ops.md
+  - layers.md
+  - optimizers.md
+  - distributions.md
   - loops.md
   - random.md
   - tensorflow-array-api.md

@@ -42,7 +42,7 @@ def test_it_names_no_framework():
 def test_a_run_resumes_exactly_and_on_the_next_framework(train, framework, tmp_path, capsys):
     following = FRAMEWORKS[(FRAMEWORKS.index(framework) + 1) % len(FRAMEWORKS)]
     status, whole = train(framework, tmp_path / "whole", 3, "--seed", "1", "--goal", "0")
-    assert (status, whole["episodes",], whole["agent", "actor", "steps"]) == (1, 3, 18)
+    assert (status, whole["episodes",], whole["opt", "count"]) == (1, 3, 18)
     assert re.search(r"\[#{30}\] episode 3/3, mean return +-\d", capsys.readouterr().out)
     _, begun = train(framework, tmp_path / "here", 2, "--seed", "1")
     (tmp_path / "there").write_bytes((tmp_path / "here").read_bytes())
@@ -50,7 +50,7 @@ def test_a_run_resumes_exactly_and_on_the_next_framework(train, framework, tmp_p
     _, moved = train(following, tmp_path / "there", 3, "--resume")
     assert f"training on {following} from episode 2" in capsys.readouterr().out
     assert status == 0
-    weights = "agent", "actor", "model", "w", 0
+    weights = "nets", "actor", "layers", 0, "weight"
     assert np.abs(whole[weights] - begun[weights]).max() > 5e-3
     for path, expected in whole.items():
         np.testing.assert_array_equal(resumed[path], expected, strict=True, err_msg=str(path))

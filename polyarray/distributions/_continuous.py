@@ -165,7 +165,7 @@ class PartlyBounded(TanhNormal):
     def _by_bounds(
         self, xp: Any, low: Array, high: Array, both: Any, one: Any, none: Array
     ) -> Array:
-        """Choose among `both(low, high)`, `one(bound, side)` and `none`, with no infinity in any."""
+        """Choose `both(low, high)`, `one(bound, side)` or `none`, and give neither an infinity."""
         has_low, has_high = xp.isfinite(low), xp.isfinite(high)
         has_both, ones = xp.logical_and(has_low, has_high), xp.ones_like(low)
         closed = both(xp.where(has_both, low, -1.0), xp.where(has_both, high, 1.0))

@@ -69,7 +69,7 @@ class InSpace(Elementwise):
 def size(space: Any) -> int:
     """Give the width of the output that `for_space` takes.
 
-    >>> distributions.size({"gear": gymnasium.spaces.Discrete(3), "pedal": gymnasium.spaces.Box(0, 1)})
+    >>> distributions.size([gymnasium.spaces.Discrete(3), gymnasium.spaces.Box(0, 1)])
     5
     """
     return sum(_width(path, field) for path, field in nest.flatten_with_paths(_fields(space)))
@@ -84,7 +84,7 @@ def for_space(space: Any, vector: Array, *, mask: Any = None) -> Any:
         mask: A nest like the space, true for each choice that is allowed. It leaves out, or has
             `None` for, the parts that have no mask.
 
-    >>> space = gymnasium.spaces.Dict(gear=gymnasium.spaces.Discrete(3), pedal=gymnasium.spaces.Box(0, 1))
+    >>> space = {"gear": gymnasium.spaces.Discrete(3), "pedal": gymnasium.spaces.Box(0, 1)}
     >>> policy = distributions.for_space(space, np.zeros(5, np.float32), mask={"gear": [0, 0, 1]})
     >>> policy.mode()
     {'gear': np.int32(2), 'pedal': array([0.5], dtype=float32)}
@@ -187,7 +187,7 @@ def _part(field: Any, columns: Array, mask: Any) -> Distribution:
     half = columns.shape[-1] // 2
     loc, spread = [xp.reshape(x, shape) for x in (columns[..., :half], columns[..., half:])]
     scale = ops.softplus(spread) + _LEAST_SCALE
-    low, high = _inward(*_bounds(field), np.float64 if columns.dtype == xp.float64 else np.float32)
+    low, high = _inward(field, np.float64 if columns.dtype == xp.float64 else np.float32)
     if np.isinf([low, high]).all():
         found: Distribution = Normal(loc, scale, event_dims=rank)
     else:
@@ -197,10 +197,10 @@ def _part(field: Any, columns: Array, mask: Any) -> Distribution:
     return InSpace(found, 0, field.dtype.name, 0) if is_narrower else found
 
 
-def _inward(low: Any, high: Any, dtype: type) -> tuple[Any, Any]:
+def _inward(field: Any, dtype: type) -> tuple[Any, Any]:
     """Round bounds so that they stay in the space. The largest float is a way to write none."""
     low, high = [
-        np.where(abs(x) >= np.finfo("f").max, np.copysign(np.inf, x), x) for x in (low, high)
+        np.where(abs(x) >= np.finfo("f").max, np.copysign(np.inf, x), x) for x in _bounds(field)
     ]
     a, b = low.astype(dtype), high.astype(dtype)
     return np.where(a < low, np.nextafter(a, b), a), np.where(b > high, np.nextafter(b, a), b)

@@ -67,7 +67,7 @@ class _Sliding(pa.Module):
 class Conv(_Sliding):
     """Computes `ops.conv`, whose options it takes, and adds a bias.
 
-    `window` has a size for each spatial axis, and `weight` is `[*window, inputs / groups, outputs]`.
+    `window` has a size for each spatial axis. `weight` is `[*window, inputs / groups, outputs]`.
 
     >>> nn.Conv(3, 8, (3, 3), key=pa.random.key(0), stride=2)(np.ones((9, 9, 3))).shape
     (4, 4, 8)

@@ -6,7 +6,15 @@ from typing import Any
 
 import polyarray as pa
 from polyarray import nest, ops, random
-from polyarray._inputs import arrays, cast, first_false, integer, integers, product, sizes as sizes_of
+from polyarray._inputs import (
+    arrays,
+    cast,
+    first_false,
+    integer,
+    integers,
+    product,
+    sizes as sizes_of,
+)
 from polyarray.backend import Array
 from polyarray.nn._weights import Init, bias_for, check_single, drawn, entering, keys
 

@@ -28,8 +28,8 @@ def attention(
 
     Args:
         q: The queries, `[batch, queries, heads, depth]`.
-        k: The keys, `[batch, keys, heads, depth]`. With fewer heads than `q`, each serves a group of
-            neighbouring heads of `q`.
+        k: The keys, `[batch, keys, heads, depth]`. With fewer heads than `q`, each serves a group
+            of neighbouring heads of `q`.
         v: The values, with the length and the heads of `k`, and any depth.
         mask: True where a query attends to a key, broadcast to `[batch, heads, queries, keys]`.
             A query that attends to none gives zeros.

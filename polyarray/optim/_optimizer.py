@@ -34,7 +34,7 @@ class Optimizer(pa.Module):
 
     >>> class Sign(optim.Optimizer):
     ...     def rule(self, xp, lr, count):
-    ...         return lambda name, weight, gradient, state: (weight - lr * xp.sign(gradient), state)
+    ...         return lambda name, weight, slope, state: (weight - lr * xp.sign(slope), state)
     >>> weights = np.float32([1, 1])
     >>> Sign(weights, 0.5).update(weights, np.float32([3, -4]))[0]
     array([0.5, 1.5], dtype=float32)

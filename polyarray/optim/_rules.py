@@ -134,9 +134,8 @@ def _passed_over(params: Any, where: Any) -> frozenset[str]:
             f"at decay_where: expected a function of a path, found {type(where).__name__}; "
             "write one such as lambda path: path[-1] == 'weight'"
         )
-    places, first = nest.flatten_with_paths(params, is_leaf=is_variable), {}
-    for path, part in places:
-        first[id(part)] = first.get(id(part), path)
+    places = nest.flatten_with_paths(params, is_leaf=is_variable)
+    first = {id(part): path for path, part in reversed(places)}
     chosen = {first[id(x)] if is_variable(x) else path for path, x in places if where(path)}
     if not chosen:
         examples = ", ".join([repr(path) for path, _ in places[:3]])

@@ -60,7 +60,7 @@ class Snapshot:
                 wanted = slot.value if slot in self.fixed else given.get(id(slot.value), slot.value)
                 if self.loans and slot.index in self._hosts:
                     old = self._hosts[slot.index]
-                    wanted = wanted if old.tobytes() == wanted.tobytes() else old
+                    wanted = wanted if old.tobytes() == slot.value.tobytes() else old
                 if slot.can_be_written() and type(wanted) is not object:  # That marks an empty one.
                     _put(slot, wanted, undo)
             self.loans.append(loan)

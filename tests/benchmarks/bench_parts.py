@@ -1,4 +1,4 @@
-"""Training steps from `nn` and `optim` beside each framework's own parts, and what `remat` saves."""
+"""Steps from `nn` and `optim` beside each framework's own parts, and what `remat` saves."""
 
 import ctypes
 import functools

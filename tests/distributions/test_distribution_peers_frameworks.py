@@ -41,9 +41,9 @@ def test_values_and_gradients_equal_torchs(backend, case):
         p = make(x)
         return [p.log_prob(value), kl(p, make(other)), *([p.entropy()] if has_entropy else [])]
 
-    def found(x):
+    def found(x, has_gradient=backend != "numpy"):
         values = terms(ours, distributions.kl, x, Q, value)
-        if backend == "numpy":
+        if not has_gradient:
             return values
         xp = pa.array_namespace(x)
         total = pa.grad(lambda x: sum(map(xp.sum, terms(ours, distributions.kl, x, Q, value))))
@@ -52,7 +52,8 @@ def test_values_and_gradients_equal_torchs(backend, case):
     x, given = torch.tensor(P, requires_grad=True), torch.tensor(value).float()
     expected = terms(theirs, peers.kl_divergence, x, torch.tensor(Q), given)
     expected += torch.autograd.grad(sum(term.sum() for term in expected), x)
-    for run in (found, pa.jit(found)):
+    # Eagerly, JAX would compile each operation of the gradient on its own.
+    for run in (lambda x: found(x, False) if backend == "jax" else found(x), pa.jit(found)):
         for a, b in zip(host(run(pa.convert(P, backend))), host(expected)):
             np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4, strict=True)
     drawn, log_prob = host(ours(pa.convert(P, backend)).sample_and_log_prob(KEY, 4))

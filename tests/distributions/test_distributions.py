@@ -145,15 +145,16 @@ def test_a_stochastic_module_acts_in_an_environment(backend):
 
 
 def test_the_batch_may_be_left_open(framework):
-    net = nn.Linear(2, distributions.size(SPACE), key=KEY)
+    space = [Box(0, 1), MultiDiscrete([2, 3])]
+    net = nn.Linear(2, distributions.size(space), key=KEY)
 
     def act(obs):
-        policy = distributions.for_space(SPACE, net(obs))
-        return policy.log_prob(policy.sample(KEY))
+        policy = distributions.for_space(space, net(obs))
+        return policy.log_prob(policy.mode())
 
     traced = pa.trace(act, pa.VariableSchema([pa.BATCH, 2], "float32"), backend=framework)
     obs = random.normal(KEY, (3, 2))
-    np.testing.assert_allclose(host(traced(obs)), act(obs), atol=0.02)
+    np.testing.assert_allclose(host(traced(obs)), act(obs), atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BACKENDS, host, plain
+from support import BACKENDS, host, native_jit, plain
 
 import polyarray as pa
 from polyarray import nest, nn, ops, optim, random
@@ -101,6 +101,22 @@ def test_any_numbers_take_the_weights_backend_and_dtype(backend, x):
     for found in (on(backend, layer)(x), layer(on(backend, np.asarray(x)))):
         assert pa.backend_of(found).name == backend
         np.testing.assert_allclose(host(found), expected, 1e-6, strict=True)
+
+
+def test_the_frameworks_own_compiler_takes_a_whole_step(framework):
+    def step(model, opt, x):
+        def loss(model):
+            policy = pa.distributions.Categorical(model(x))
+            return pa.array_namespace(x).sum(policy.log_prob(policy.mode()))
+
+        return opt.update(model, pa.grad(loss)(model))[0]
+
+    model, x = on(framework, (nn.Conv(4, 2, (2,), key=KEY), X))
+    # torch.compile takes a layer, but no transform of polyarray's.
+    call = (lambda model, opt, x: model(x)) if framework == "torch" else step
+    found = native_jit(framework, call)(model, optim.SGD(model, 0.1), x)
+    for a, b in zip(*map(nest.leaves, host([found, call(model, optim.SGD(model, 0.1), x)]))):
+        np.testing.assert_allclose(a, b, atol=1e-5)
 
 
 def test_initializers_have_their_spread():

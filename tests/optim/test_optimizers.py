@@ -80,6 +80,18 @@ def test_a_parameter_counts_only_the_updates_that_it_had(backend):
     np.testing.assert_allclose(nest.leaves(host(params)), [-6, -2, -3], rtol=1e-5)
 
 
+def test_parameters_of_one_shape_keep_their_own_rule_and_state(backend):
+    class Normed(optim.SGD):
+        def rule(self, xp, lr, count):
+            return lambda name, w, g, state: (w - lr * g / xp.max(g), state)
+
+    params = on(backend, {name: np.float32([n, 2 * n]) for n, name in enumerate("abcd", 1)})
+    opt = optim.AdamW(params, 0.1, weight_decay=1, decay_where=lambda path: path < ("c",))
+    eager, compiled = [run(opt, params, 2, lambda x: x)[0] for run in (steps, pa.jit(steps))]
+    np.testing.assert_allclose(nest.leaves(host(eager)), nest.leaves(host(compiled)), 1e-6)
+    assert plain(Normed(params, 1).update(params, params)[0]["a"]) == [0.5, 1]
+
+
 def test_float16_with_a_zero_gradient_is_unchanged(backend):
     params = on(backend, np.float16([1, 0]))
     new, _ = steps(optim.Adam(params), params, 2, lambda x: x * 0)
