@@ -13,13 +13,24 @@ import torch
 from support import ROOT
 
 import polyarray as pa
-from polyarray import nest, params, testing
+from polyarray import distributions, nest, nn, optim, params, testing
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 PUBLIC = [
     member
-    for module in (pa, nest, pa.random, pa.spaces, params, testing)
+    for module in (
+        pa,
+        nest,
+        pa.random,
+        pa.spaces,
+        params,
+        testing,
+        nn,
+        nn.init,
+        optim,
+        distributions,
+    )
     for member in map(vars(module).get, module.__all__)
     if callable(member)
 ]
@@ -28,7 +39,7 @@ METHODS = [
     for cls in (pa.Schema, pa.Module, pa.Variable)
     for name, method in inspect.getmembers(cls, inspect.isroutine)
     if not name.startswith("_")
-]
+] + [optim.Optimizer.update]
 
 
 class Pendulum(pa.Object):
@@ -69,5 +80,6 @@ def test_every_code_block_runs(page):
 def test_every_function_has_an_example_that_runs(member):
     names = {"np": np, "jnp": jnp, "torch": torch, "gymnasium": gymnasium, "hypothesis": hypothesis}
     names |= {"pa": pa, "nest": nest, "params": params, "testing": testing, "Pendulum": Pendulum}
+    names |= {"nn": nn, "optim": optim, "distributions": distributions}
     attempted = run_session(inspect.getdoc(member), names, member.__name__)
     assert attempted or inspect.isclass(member)

@@ -13,6 +13,7 @@ CORE = [
         f"polyarray.{name}"
         for name in ("nest", "ops", "random", "spaces", "params", "backend", "testing")
     ],
+    *[f"polyarray.{name}" for name in ("nn", "nn.init", "optim", "distributions")],
 ]
 FRAMEWORK_MODULES = {
     "numpy": ["polyarray_numpy"],
