@@ -147,7 +147,7 @@ def train(seed, iterations):
                 f"iteration {index + 1}: loss {first:.5f}, a fall every {between:.0f} steps",
                 flush=True,
             )
-        if between >= 3000:
+        if between >= 10_000:
             break
     return agent, curve
 
