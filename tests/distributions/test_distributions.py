@@ -123,7 +123,8 @@ def test_the_density_in_a_box_is_that_of_its_samples(bounds):
 def test_masks_are_a_nest_like_the_space(backend, pair):
     space = {"a": Discrete(3), "b": (Box(0, 1), MultiDiscrete([2, 3])), "c": MultiBinary(1)}
     vector = on(backend, np.zeros((4, distributions.size(space))))
-    policy = distributions.for_space(space, vector, mask={"a": [0, 1, 0], "b": [None, pair]})
+    mask = {"a": [0, 1, 0], "b": [None, pair]}
+    policy = host(pa.jit(distributions.for_space)(space, vector, mask=mask))
     value = plain(policy.sample(KEY))
     assert (value["a"], value["b"][1]) == ([1] * 4, [[1, 2]] * 4)
     assert plain(policy.parts["b"][1].entropy()) == [0] * 4

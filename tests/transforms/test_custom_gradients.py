@@ -122,9 +122,10 @@ def test_arguments_and_results_are_nests(framework):
         assert plain(nest.leaves(found)) == [0, 5, 0]
 
 
-def test_a_variable_that_is_given_twice_gets_both_gradients(framework):
+def test_a_variable_that_is_given_twice_does_not_lose_one_of_two_gradients(framework):
     add = pa.custom_gradient(lambda a, b: (a.value + b.value, lambda c: (2 * c, 3 * c)))
-    assert plain(pa.grad(lambda w: add(w, w))(pa.variable(1.0, backend=framework)).value) == 5
+    with pytest.raises(pa.NestError, match="ties this Variable to an earlier one"):
+        pa.grad(lambda w: add(w, w))(pa.variable(1.0, backend=framework))
 
 
 def test_eagerly_the_function_may_leave_the_framework(framework):
