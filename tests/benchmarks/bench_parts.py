@@ -1,7 +1,8 @@
 """Steps from `nn` and `optim` beside each framework's own parts, and what `remat` saves."""
 
-import ctypes
 import functools
+import multiprocessing
+import os
 
 import jax
 import keras
@@ -12,7 +13,7 @@ import torch
 from measuring import MEMORY, Case, Clock
 
 import polyarray as pa
-from polyarray import nest, nn, ops, optim, random
+from polyarray import nn, ops, optim, random
 
 FRAMEWORKS = ("jax", "tensorflow", "torch")
 WIDTH, DEPTH, HEADS, BLOCKS = 256, 128, 4, 2
@@ -200,37 +201,39 @@ def eager_updates(backend):
         yield Case(f"eager update of 200 tensors, {backend}", peer, own, theirs, 1 / 1.5, Clock(15))
 
 
-def memory(backend, label, compile):
+def peaks(backend, is_jitted):
     key = random.key(0, backend=backend)
-    blocks = [
-        nn.MLP([64, 512, 64], key=random.fold_in(key, i), activation=ops.gelu) for i in range(32)
-    ]
+    blocks = [nn.MLP([64, 512, 64], key=own, activation=ops.gelu) for own in random.split(key, 32)]
     x = random.normal(key, (2048, 64))
 
     def gradient(wrap):
-        fn = compile(pa.grad(lambda blocks, x: loss(blocks, x, 0.0, wrap)))
-        return lambda: pa.convert(nest.leaves(fn(blocks, x))[0], "numpy")
+        fn = pa.grad(lambda blocks, x: loss(blocks, x, 0.0, wrap))
+        fn = pa.jit(fn) if is_jitted else fn
+        return lambda: pa.convert(fn(blocks, x), "numpy")
 
-    calls = [gradient(pa.remat), gradient(lambda layer: layer)]
-    label = f"memory of 32 blocks' gradient with remat, {label}, {backend}"
-    return Case(label, "without", *calls, 2, Warmed())
+    calls = gradient(pa.remat), gradient(lambda layer: layer)
+    for call in calls:
+        call()  # Compiles.
+    return MEMORY.compare(*calls)
 
 
-class Warmed:
-    """Measures memory once both sides are compiled."""
+class Apart:
+    """Measures in a process whose large blocks go back to the system as soon as they are freed."""
 
     format = MEMORY.format
 
-    def compare(self, ours, theirs):
-        ours(), theirs()
-        # Large blocks then go back to the system when freed, and holes in the heap don't count.
-        set_threshold = functools.partial(ctypes.CDLL(None).mallopt, -3)
-        set_threshold(2**16)
+    def compare(self, measure, _):
+        os.environ["MALLOC_MMAP_THRESHOLD_"] = str(2**16)
         try:
-            return MEMORY.compare(ours, theirs)
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(measure)
         finally:
-            set_threshold(2**25)
-            ctypes.CDLL(None).mallopt(-1, 2**26)  # Both as high as glibc raises them itself.
+            del os.environ["MALLOC_MMAP_THRESHOLD_"]
+
+
+def memory(backend, is_jitted):
+    label = f"memory of a gradient with remat, {'jitted' if is_jitted else 'eager'}, {backend}"
+    return Case(label, "without", functools.partial(peaks, backend, is_jitted), None, 2, Apart())
 
 
 def cases():
@@ -240,5 +243,5 @@ def cases():
         for backend in FRAMEWORKS:
             yield training(model, backend)
     for backend in FRAMEWORKS:
-        yield memory(backend, "eager", lambda fn: fn)
-        yield memory(backend, "jitted", pa.jit)
+        yield memory(backend, False)
+        yield memory(backend, True)
