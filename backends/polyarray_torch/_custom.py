@@ -11,7 +11,7 @@ from polyarray import Backend, BackendError
 from polyarray.backend import Array, FlatFunction
 from polyarray_torch._autodiff import TorchDerivatives, nested_vjp
 from polyarray_torch._memory import call_pure
-from polyarray_torch._modes import is_recording
+from polyarray_torch._modes import is_mapping, is_recording
 
 
 class _Rule:
@@ -86,7 +86,25 @@ class CustomDerivatives(TorchDerivatives):
     def remat(self, backend: Backend, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         if not torch.is_grad_enabled() or _is_in_a_loop():
             return fn(arrays)
-        return super().remat(backend, fn, arrays)
+
+        def pull(own: list[Array], cotangents: Any, wanted: list[int], vjp: Any) -> list[Array]:
+            return list(vjp(fn, _after(own, cotangents), wanted)[1](cotangents))
+
+        return self.custom(backend, fn, pull, arrays)
+
+
+def _after(arrays: list[Array], cotangents: list[Array | None]) -> list[Array]:
+    """Make the arrays depend on a cotangent, or Inductor would fuse the two runs into the first."""
+    first = next(cotangent for cotangent in cotangents if cotangent is not None)
+    if (
+        not is_recording()
+        or is_mapping()
+        or not isinstance(first.numel(), int)
+        or not first.numel()
+    ):
+        return arrays
+    never = first.detach()[(0,) * first.ndim].abs() < 0
+    return [x.masked_fill(never, 0) if x.is_floating_point() else x for x in arrays]
 
 
 def _is_in_a_loop() -> bool:
