@@ -99,6 +99,8 @@ class Optimizer(pa.Module):
         >>> weights, int(opt.count.value)
         ({'w': array([0., 1.], dtype=float32)}, 1)
         """
-        is_eager = not pa.backend_of(self.count).is_traced(self.count.value)
-        updated: tuple[_Tree, Self] = update(self, params, grads, is_eager)
+        backend = pa.backend_of(self.count)
+        # Where arrays are mutable, operations start one by one. A compiler gains nothing by stacks.
+        may_stack = backend.mutable and not backend.is_traced(self.count.value)
+        updated: tuple[_Tree, Self] = update(self, params, grads, may_stack)
         return updated

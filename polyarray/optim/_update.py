@@ -38,7 +38,7 @@ def named(params: Any) -> dict[str, Any]:
 
 
 @compiled
-def update(old: Any, params: Any, grads: Any, is_eager: bool) -> tuple[Any, Any]:
+def update(old: Any, params: Any, grads: Any, may_stack: bool) -> tuple[Any, Any]:
     xp, leaves = pa.array_namespace(old, params), named(params)
     if leaves.keys() != old.state.keys():
         name = min(leaves.keys() ^ old.state.keys())
@@ -49,7 +49,7 @@ def update(old: Any, params: Any, grads: Any, is_eager: bool) -> tuple[Any, Any]
     gradients, new = paired(params, grads, "params", "grads"), nest.map(lambda x: x, old)
     new.count = _renewed(old.count, old.count.value + 1)
     # A subclass's rule may take a norm, so only the class's own word counts.
-    stacks = is_eager and vars(type(old)).get("_is_elementwise")
+    stacks = may_stack and vars(type(old)).get("_is_elementwise")
     groups: dict[Any, dict[str, Any]] = collections.defaultdict(dict)
     chosen = nest.leaves(pa.is_trainable(params))
     for (name, weight), gradient, is_chosen in zip(leaves.items(), gradients, chosen):
