@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import polyarray as pa
@@ -30,7 +31,8 @@ def is_ours(member):
 
 def signature(function):
     parameters = inspect.signature(function).parameters.values()
-    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    text = str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+    return re.sub(r"<function (\w+) at \w+>", r"\1", text)
 
 
 def describe(name, member):
