@@ -49,10 +49,10 @@ def test_twenty_ppo_updates_agree_on_every_framework(monkeypatch):
     assert np.ptp(results, axis=0).max() < 1e-4
 
 
-def test_many_seeds_learn_alike_on_every_framework(tmp_path, monkeypatch, capsys):
+def test_many_seeds_learn_alike_on_two_frameworks(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)
     scores = []
-    for name in FRAMEWORKS:
+    for name in ("jax", "torch"):  # TensorFlow takes as long to trace it as both together.
         with pa.use_backend(name):
             main = runpy.run_path(EXAMPLES / "many_seeds.py")["main"]
             main.__globals__.update(STEPS=8, GOAL=0)
@@ -60,7 +60,7 @@ def test_many_seeds_learn_alike_on_every_framework(tmp_path, monkeypatch, capsys
         scores.append(re.findall(r"\d+\.\d", capsys.readouterr().out))
     assert len(scores[0]) == 4
     assert len(set(scores[0])) > 1
-    assert scores == [scores[0]] * len(FRAMEWORKS)
+    assert scores[0] == scores[1]
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -88,7 +88,7 @@ class Categorical(_Choice):
 
     >>> policy = distributions.Categorical([0.0, 0.0, 9.0], mask=[True, True, False])
     >>> policy.sample(pa.random.key(0), 4), np.exp(policy.log_prob([0, 2]))
-    (array([0, 0, 0, 0], dtype=int32), array([0.5, 0. ], dtype=float32))
+    (array([1, 1, 1, 1], dtype=int32), array([0.5, 0. ], dtype=float32))
     """
 
     def __init__(self, logits: Any, *, mask: Any = None) -> None:

@@ -17,10 +17,10 @@ def _filled(depth: int, value: float, backend: Any, trainable: bool = True) -> p
     return pa.variable(values, trainable=trainable, backend=backend)
 
 
-def _read(layer: Any, x: Array, **more: Any) -> list[Any]:
+def _read(layer: pa.Module, x: Array, own: pa.Variable, **more: Any) -> list[Any]:
     """Give the namespace, the result's dtype, and the arrays in one dtype of 32 bits or more."""
-    check_single(layer, layer.weight, 1)
-    xp, x, weight, *rest = beside(layer, x, layer.weight, layer.weight.value.shape[0], **more)
+    check_single(layer, own, 1)
+    xp, x, weight, *rest = beside(layer, x, own, own.value.shape[0], **more)
     widest = wide(xp, weight)
     return [xp, weight.dtype, *[cast(xp, wide(xp, y), widest.dtype) for y in (x, widest, *rest)]]
 
@@ -37,7 +37,7 @@ class LayerNorm(pa.Module):
         self.eps = number("eps", eps)
 
     def __call__(self, x: Array) -> Array:
-        xp, dtype, x, weight, *bias = _read(self, x, bias=self.bias)
+        xp, dtype, x, weight, *bias = _read(self, x, self.weight, bias=self.bias)
         return cast(xp, ops.layer_norm(x, weight, bias[0] if bias else None, self.eps), dtype)
 
 
@@ -52,7 +52,7 @@ class RMSNorm(pa.Module):
         self.weight, self.eps = _filled(depth, 1, backend), number("eps", eps)
 
     def __call__(self, x: Array) -> Array:
-        xp, dtype, x, weight = _read(self, x)
+        xp, dtype, x, weight = _read(self, x, self.weight)
         scale = 1 / xp.sqrt(xp.mean(x * x, axis=-1, keepdims=True) + self.eps)
         return cast(xp, x * scale * weight, dtype)
 
@@ -103,4 +103,4 @@ class BatchNorm(pa.Module):
         return cast(xp, y, dtype), nest.replace(self, changes)
 
     def _read(self, x: Array) -> list[Any]:
-        return _read(self, x, bias=self.bias, mean=self.mean, variance=self.variance)
+        return _read(self, x, self.weight, bias=self.bias, mean=self.mean, variance=self.variance)

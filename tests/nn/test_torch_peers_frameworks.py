@@ -194,6 +194,15 @@ def test_values_and_gradients_equal_torchs(backend, case):
             np.testing.assert_allclose(a, b, atol=2e-5, strict=True)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_remat_finds_every_weight_of_a_layer_that_it_closes_over(case):
+    layer, x, ours, _ = CASES[case]
+    layer, x = pa.convert((layer, x), "torch")
+    plain = pa.grad(lambda own: ours(own, x).sin().sum())(layer)
+    again = pa.grad(lambda own: pa.remat(lambda x: ours(own, x))(x).sin().sum())(layer)
+    np.testing.assert_allclose(again.get_param_values(), plain.get_param_values(), atol=1e-5)
+
+
 @pytest.mark.parametrize(("size", "stride"), [(4, 2), (3, 2), (1, 3), (3, 1)])
 def test_conv_transpose_is_the_gradient_of_conv_with_same_padding(size, stride):
     x, kernel = torch.tensor(noise(1, 3, 2)), torch.tensor(noise(size, 2, 5))
