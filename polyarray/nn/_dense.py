@@ -70,11 +70,15 @@ class MLP(pa.Module):
                 f"at activation: expected a function, such as ops.gelu, found {activation!r}"
             )
         self.layers = [Linear(*pair, key=own) for pair, own in zip(pairs, keys(key, len(pairs)))]
-        self.activation = activation
+        # A file can hold the name of a function, so the model then loads without `like=`.
+        name = getattr(activation, "__name__", "")
+        self.activation = name if getattr(ops, name, None) is activation else activation
 
     def __call__(self, x: Array) -> Array:
+        own: Any = self.activation
+        activation = getattr(ops, own) if own in ops.__all__ else own
         for layer in self.layers[:-1]:
-            x = self.activation(layer(x))
+            x = activation(layer(x))
         return self.layers[-1](x)
 
 

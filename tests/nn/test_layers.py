@@ -45,9 +45,7 @@ def test_one_seed_gives_one_model_and_it_loads_elsewhere(backend, tmp_path):
     np.testing.assert_allclose(model.get_param_values(), expected.get_param_values(), atol=1e-6)
     assert plain(model.mlp.layers[0].weight.value) == plain(expected.mlp.layers[0].weight.value)
     model.save(tmp_path / "model")
-    loaded = Model.load(
-        tmp_path / "model", like=expected, backend=BACKENDS[BACKENDS.index(backend) - 1]
-    )
+    loaded = Model.load(tmp_path / "model", backend=BACKENDS[BACKENDS.index(backend) - 1])
     assert loaded.table is loaded.embed.weight
     np.testing.assert_allclose(host(pa.jit(loaded)(TOKENS)), expected(TOKENS), atol=1e-4)
 
