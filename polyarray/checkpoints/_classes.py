@@ -23,7 +23,10 @@ def class_name(cls: type) -> str:
 
 
 class ClassFinder:
-    """Looks classes up without importing anything. `preferred` stands in for one of its name."""
+    """Looks classes up and imports nothing but polyarray's own parts.
+
+    `preferred` stands in for one of its name.
+    """
 
     def __init__(self, preferred: type | None = None) -> None:
         self._found: dict[str, type] = {}
@@ -46,6 +49,8 @@ class ClassFinder:
         ):
             return preferred
         member: object = sys.modules.get(module)
+        if member is None and module.startswith("polyarray."):  # It may load on first use.
+            member = getattr(sys.modules["polyarray"], module.removeprefix("polyarray."), None)
         for part in qualname.split("."):
             member = getattr(member, "__dict__", {}).get(part)  # A module's __getattr__ may import.
         if isinstance(member, type):

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support import BACKENDS, host, native_jit, plain
+from support import BACKENDS, host, native_jit, plain, run
 
 import polyarray as pa
 from polyarray import nest, nn, ops, optim, random
@@ -243,3 +243,9 @@ SCALAR = pa.VariableSchema([], "float32")
 def test_what_does_not_fit_is_refused(backend, call, message):
     with pa.use_backend(backend), pytest.raises(pa.PolyarrayError, match=message):
         call(random.key(0))
+
+
+def test_a_process_that_has_imported_no_layer_loads_one(tmp_path):
+    pa.save(tmp_path / "layer", nn.Linear(1, 1, key=pa.random.key(0)))
+    code = f"import polyarray as pa; print(type(pa.load({str(tmp_path / 'layer')!r})).__name__)"
+    assert run(code).strip() == "Linear"
