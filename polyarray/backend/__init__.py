@@ -60,6 +60,7 @@ from polyarray.backend._interface import (
 )
 from polyarray.backend._kernels import Kernels
 from polyarray.backend._loops import Loops
+from polyarray.backend._mends import Mends
 from polyarray.backend._models import Cell, Extra, Models, ModelState
 from polyarray.backend._move import (
     adopt as adopt,
@@ -116,6 +117,7 @@ __all__ = [
     "Keyed",
     "Loops",
     "Member",
+    "Mends",
     "ModelState",
     "Models",
     "Nest",
