@@ -22,10 +22,12 @@ from polyarray_jax._foreign import call_foreign
 from polyarray_jax._generator import JaxGenerator
 from polyarray_jax._hosting import JaxHosting
 from polyarray_jax._kernels import JaxKernels
-from polyarray_jax._loops import JaxLoops
+from polyarray_jax._loops import JaxLoops, live_rows, only_if
+from polyarray_jax._namespace import namespace
 from polyarray_jax._nest import JaxNest
 from polyarray_jax._placeholders import placeholder
 from polyarray_jax._rows import JaxRows, put_on, stack
+from polyarray_jax._syntax import mended
 from polyarray_jax._transfers import peek, takes_host, waiter
 
 
@@ -34,7 +36,7 @@ class JaxBackend(Backend):
     hosting = JaxHosting()
     rows = JaxRows()
     generator = JaxGenerator()
-    xp = jnp
+    xp = namespace
     nest = JaxNest()
     mutable = False
     kernels = JaxKernels()
@@ -138,12 +140,15 @@ class JaxBackend(Backend):
     def jit(self, fn: FlatFunction) -> FlatFunction:
         def traced(arrays: list[Array]) -> list[Array]:
             # Under `jax.disable_jit`, NumPy arrays arrive as they are.
-            return fn([self.from_host(x) if type(x) is np.ndarray else x for x in arrays])
+            return mended(fn)([self.from_host(x) if type(x) is np.ndarray else x for x in arrays])
 
         # Host arrays go where the others are, even if the function uses none of those.
         compiled = jax.jit(traced), jax.jit(traced, keep_unused=True)
+        in_a_branch = jax.jit(lambda live, arrays: only_if(live, traced)(arrays))
 
         def run(arrays: list[Array]) -> list[Array]:
+            if (live := live_rows.get()) is not None:
+                return list(in_a_branch(live, arrays))
             waiter.is_due = True
             outputs: list[Array] = compiled[np.ndarray in map(type, arrays)](arrays)
             return outputs
@@ -151,13 +156,13 @@ class JaxBackend(Backend):
         return run
 
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
-        return list(jax.vmap(fn, in_axes=(axes,))(arrays))
+        return list(jax.vmap(mended(fn), in_axes=(axes,))(arrays))
 
     def custom_vjp(self, call: ForeignCall, arrays: list[Array]) -> list[Array]:
         return call_foreign(call, arrays)
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
-        return trace(fn, self.placeholders(specs))
+        return trace(mended(fn), self.placeholders(specs))
 
 
 @functools.cache

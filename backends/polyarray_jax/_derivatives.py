@@ -11,12 +11,13 @@ from jax.custom_derivatives import SymbolicZero
 from polyarray import Backend
 from polyarray.backend import Array, Derivatives, FlatFunction
 from polyarray_jax._foreign import conjugate
+from polyarray_jax._syntax import mended
 
 
 def _of_wanted(fn: FlatFunction, arrays: list[Array], wanted: list[int]) -> FlatFunction:
     def call(chosen: list[Array]) -> list[Array]:
         replaced = dict(zip(wanted, chosen))
-        return fn([replaced.get(i, array) for i, array in enumerate(arrays)])
+        return mended(fn)([replaced.get(i, array) for i, array in enumerate(arrays)])
 
     return call
 

@@ -19,12 +19,16 @@ def _compiled(fn: Callable[..., Any], *settings: str) -> Any:
     return staticmethod(jax.jit(fn, static_argnames=settings))
 
 
+def _wide(x: Array) -> Any:
+    return x.dtype if x.dtype.itemsize >= 4 else jnp.float32
+
+
 def _in_full_precision(fn: Callable[..., Array], *settings: str) -> Any:
     """Do `_compiled` for a function whose steps would each round to 16 bits."""
 
     @functools.wraps(fn)
     def widened(x: Array, *others: Array, **options: Any) -> Array:
-        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        wide = x.astype(_wide(x))
         return fn(wide, *others, **options).astype(x.dtype)
 
     return _compiled(widened, *settings)
@@ -66,8 +70,10 @@ def _layer_norm(x: Array, weight: Array | None, bias: Array | None, eps: float) 
     # `jax.nn.standardize` takes the variance as a difference, which a large mean would swamp.
     x = x - jnp.mean(x, -1, keepdims=True)
     x = x * lax.rsqrt(jnp.mean(x * x, -1, keepdims=True) + eps)
-    x = x if weight is None else x * weight
-    return x if bias is None else x + bias
+    # Spelt out, since a user may have made implicit ranks and promotions errors.
+    rank, dtype = x.ndim, x.dtype
+    x = x if weight is None else x * lax.broadcast_to_rank(weight.astype(dtype), rank)
+    return x if bias is None else x + lax.broadcast_to_rank(bias.astype(dtype), rank)
 
 
 def _top_k(x: Array, k: int) -> tuple[Array, Array]:
@@ -120,11 +126,11 @@ def _avg_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array:
 
 def _attention(q: Array, k: Array, v: Array, mask: Array | None, causal: bool) -> Array:
     """Compute what `jax.nn` does, which lacks float64, and lets a masked row attend to all keys."""
-    wide = jnp.promote_types(q.dtype, jnp.float32)
+    wide = _wide(q)
     scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, preferred_element_type=wide) * q.shape[3] ** -0.5
     if causal:
         earlier = jnp.tri(q.shape[1], k.shape[1], dtype=bool)
-        mask = earlier if mask is None else mask & earlier
+        mask = earlier if mask is None else mask & lax.broadcast_to_rank(earlier, mask.ndim)
     weights = _softmax(scores if mask is None else jnp.where(mask, scores, -np.inf), 3)
     return jnp.einsum("bhqk,bkhd->bqhd", weights.astype(v.dtype), v)
 

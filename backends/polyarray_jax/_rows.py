@@ -24,7 +24,7 @@ _aliases: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary(
 
 class JaxRows(Rows):
     def take(self, xp: Any, array: Array, indices: Array, axis: int) -> Array:
-        return jnp.take(array, _bounded(indices, array.shape[axis]), axis)
+        return xp.take(array, _bounded(indices, array.shape[axis]), axis)
 
     def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
         return _put(array, indices, values, add)
@@ -126,6 +126,9 @@ def _bounded(indices: Array, size: Any) -> Array:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _put(array: Array, indices: Array, values: Array, add: bool) -> Array:
+    if add and array.dtype in (jnp.float16, jnp.bfloat16):  # Or each term would be rounded.
+        wide = [x.astype(jnp.float32) for x in (array, values)]
+        return _put(wide[0], indices, wide[1], add).astype(array.dtype)
     rows, sharding = array.at[_bounded(indices, array.shape[0])], jax.typeof(array).sharding
     explicit = {"out_sharding": sharding} if any(sharding.spec) else {}
     return (rows.add if add else rows.set)(values, mode="drop", **explicit)

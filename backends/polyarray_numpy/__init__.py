@@ -43,9 +43,10 @@ class NumpyBackend(Backend):
 
     @functools.cached_property
     def xp(self) -> Any:
-        import array_api_compat.numpy  # Loads every NumPy submodule, which most callers never need.
+        # It loads every NumPy submodule, which most callers never need.
+        from polyarray_numpy._namespace import namespace
 
-        return array_api_compat.numpy
+        return namespace
 
     def is_array_type(self, cls: type) -> bool:
         return issubclass(cls, (np.ndarray, np.generic)) and not issubclass(cls, np.character)
@@ -102,7 +103,7 @@ class NumpyBackend(Backend):
         if size == 0:
             # With no row to call `fn` on, a made-up one gives the shapes of the outputs.
             row = [x if a is None else np.zeros(x.shape[1:], x.dtype) for x, a in zip(moved, axes)]
-            with np.errstate(all="ignore"):
+            with self.loops.made_up():
                 return [np.empty((0, *out.shape), out.dtype) for out in fn(row)]
         rows = [
             _call_pure(fn, [x if axis is None else x[i, ...] for x, axis in zip(moved, axes)])

@@ -10,6 +10,9 @@ from polyarray.backend import Array, HostArray, Rows
 
 class NumpyRows(Rows):
     def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
+        if add and array.itemsize == 2 and array.dtype.kind in "fV":  # Each term would be rounded.
+            wide = self.put(xp, array.astype(np.float32), indices, values.astype(np.float32), add)
+            return wide.astype(array.dtype)
         result = array.copy()
         if add:
             np.add.at(result, indices, values)

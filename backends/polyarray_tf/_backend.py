@@ -13,7 +13,7 @@ from tensorflow.python.framework.weak_tensor import WeakTensor
 
 from polyarray import Backend
 from polyarray.backend import Array, DType, FlatFunction, HostArray, Options, Spec
-from polyarray_tf import _foreign, _transforms, xp
+from polyarray_tf import _foreign, _mapping, _transforms, xp
 from polyarray_tf._custom import CustomDerivatives
 from polyarray_tf._dlpack import Producer
 from polyarray_tf._generator import TensorFlowGenerator
@@ -21,8 +21,9 @@ from polyarray_tf._hosting import TensorFlowHosting
 from polyarray_tf._kernels import TensorFlowKernels
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._nest import TensorFlowNest
-from polyarray_tf._rows import TensorFlowRows, assign
+from polyarray_tf._rows import TensorFlowRows, assign, duplicate
 from polyarray_tf._transforms import EagerTensor
+from polyarray_tf.xp._recording import may_be_recorded
 
 _STANDARD = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 _NO_DLPACK = [
@@ -65,7 +66,7 @@ class TensorFlowBackend(Backend):
 
     _fuses = False
 
-    vmap = staticmethod(_transforms.vmap)
+    vmap = staticmethod(_mapping.vmap)
     vjp = staticmethod(_transforms.vjp)
     assign = staticmethod(assign)
     custom_vjp = staticmethod(_foreign.call_foreign)
@@ -216,14 +217,12 @@ class _Exportable:
 
 def _deep_copy(tensor: Array) -> Array:
     # tf.identity shares memory, and DeepCopy has no gradient of its own.
-    return (
-        _recorded_copy(tensor) if _transforms.may_be_recorded() else tf.raw_ops.DeepCopy(x=tensor)
-    )
+    return _recorded_copy(tensor) if may_be_recorded() else duplicate(tensor)
 
 
 @tf.custom_gradient  # type: ignore[untyped-decorator]
 def _recorded_copy(tensor: Array) -> Any:
-    return tf.raw_ops.DeepCopy(x=tensor), lambda cotangent: cotangent
+    return duplicate(tensor), lambda cotangent: cotangent
 
 
 def _tensor_specs(specs: list[Spec]) -> list[Any]:

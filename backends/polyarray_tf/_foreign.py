@@ -9,7 +9,7 @@ from tensorflow.python.eager import record
 
 from polyarray.backend import Array, FlatFunction, ForeignCall
 from polyarray_tf._bodies import is_inexact
-from polyarray_tf._transforms import may_be_recorded
+from polyarray_tf.xp._recording import may_be_recorded
 
 
 def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:

@@ -8,7 +8,9 @@ import tensorflow as tf
 from polyarray import get_backend
 from polyarray.backend import Array, FinishedScan, FlatFunction, Loops
 from polyarray_tf._bodies import Body, local, unconverted, with_gradient
-from polyarray_tf._transforms import may_be_recorded, tensors
+from polyarray_tf._syntax import mended
+from polyarray_tf._transforms import tensors
+from polyarray_tf.xp._recording import may_be_recorded, running
 
 
 class TensorFlowLoops(Loops):
@@ -17,7 +19,7 @@ class TensorFlowLoops(Loops):
     ) -> list[Array] | None:
         if tf.executing_eagerly():
             return None
-        return _scan(fn, carry, xs, length, reverse)
+        return scan(fn, carry, xs, length, reverse)
 
     def cond(
         self, pred: Array, if_true: FlatFunction, if_false: FlatFunction, arrays: list[Array]
@@ -31,7 +33,7 @@ class TensorFlowLoops(Loops):
     ) -> list[Array] | None:
         if tf.executing_eagerly():
             return None
-        carry = tensors(carry)
+        carry, go_on, step = tensors(carry), mended(go_on), mended(step)
         _, last = tf.while_loop(
             unconverted(lambda _, own: go_on(list(own))[0]),
             unconverted(lambda _, own: (0, _shaped_like(tensors(step(list(own))), carry))),
@@ -58,7 +60,7 @@ class TensorFlowLoops(Loops):
         )
 
 
-def _scan(
+def scan(
     fn: FlatFunction, carry: list[Array], xs: list[Array], length: Any, reverse: bool
 ) -> list[Array]:
     carry, xs = local(carry), local(xs)
@@ -89,7 +91,7 @@ def _scan(
         ]
 
     def backward(outputs: list[Array], cotangents: list[Any], wanted: list[int]) -> list[Array]:
-        back = functools.partial(_scan, length=length, reverse=not reverse)
+        back = functools.partial(scan, length=length, reverse=not reverse)
         finished = FinishedScan(
             get_backend("tensorflow"),
             outputs[width:],
@@ -132,6 +134,8 @@ def _cond(
 
 def _shaped_like(outputs: list[Array], carry: list[Array]) -> list[Array]:
     """A size that the body has lost track of must still be the carry's."""
+    if "vmap" in running.get():  # TensorFlow can't vectorize a carry that stops being mapped.
+        outputs = [tf.where(True, new, old) for new, old in zip(outputs, carry)]
     return [
         new if new.shape.is_subtype_of(old.shape) else tf.ensure_shape(new, old.shape)
         for new, old in zip(outputs, carry)

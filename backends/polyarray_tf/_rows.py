@@ -9,30 +9,24 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 from polyarray.backend import Array, HostArray, Rows
 from polyarray_tf import xp as tf_xp
 from polyarray_tf._transforms import EagerTensor
+from polyarray_tf.xp._shapes import vector
 
 _INT32_MAX = 2**31 - 1
+_SIGNED = {tf.uint32: tf.int32, tf.uint64: tf.int64}
 _WITHOUT_KERNELS = ("float8_e4m3fn", "float8_e5m2", "int4", "uint4")
 
 
 class TensorFlowRows(Rows):
-    def take(self, xp: Any, array: Array, indices: Array, axis: int) -> Array:
-        picked = xp.take(array, indices, axis=axis)
-        if not tf.is_symbolic_tensor(indices) or array.shape.rank is None:
-            return picked
-        # Where TensorFlow's own kernel raises, XLA's reads the nearest row.
-        size = tf.shape(array, indices.dtype)[axis]
-        is_inside = (-size <= indices) & (indices < size)
-        spread = (..., *[None] * (array.shape.rank - 1 - axis % array.shape.rank))
-        return tf.where(is_inside[spread], picked, _blank(picked.dtype))
-
     def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
         array, values = tf.convert_to_tensor(array), tf.convert_to_tensor(values)
         if 0 in array.shape:  # The kernel refuses it.
             return tf.identity(array)
+        if add and array.dtype in (tf.float16, tf.bfloat16):  # Or each term would be rounded.
+            wide = [tf.cast(x, tf.float32) for x in (array, values)]
+            return tf.cast(self.put(xp, wide[0], indices, wide[1], add), array.dtype)
         scatter = tf.tensor_scatter_nd_add if add else tf.tensor_scatter_nd_update
         positions = _from_the_front(indices, array)
-        if (array.shape[0] or 0) < _INT32_MAX:  # vectorized_map joins them to int32s of its own.
-            positions = tf.cast(tf.clip_by_value(positions, -1, _INT32_MAX), tf.int32)
+        positions = _narrowed(positions, [array])  # vectorized_map joins them to int32s of its own.
         # With a new axis, since the kernel refuses a lone number.
         return scatter(array, positions[None, ..., None], values[None])
 
@@ -42,6 +36,8 @@ class TensorFlowRows(Rows):
         positions, *tensors = map(_tensor, [indices, *values])
         if type(indices) is not np.ndarray:
             positions = _from_the_front(positions, arrays[0])
+        if any(x.dtype is tf.bool for x in arrays):  # A GPU's kernel for these takes only int32.
+            positions = _narrowed(indices if type(indices) is np.ndarray else positions, arrays)
         is_in_xla = tf.inside_function() and tf.__internal__.get_enclosing_xla_context()
         for array, tensor in zip(arrays, tensors):
             handle = array.handle
@@ -55,7 +51,10 @@ class TensorFlowRows(Rows):
         if value.dtype.name in _WITHOUT_KERNELS:
             return None
         with tf.device(value.device):  # It writes only to memory that it allocated itself.
-            return tf.broadcast_to(value, shape)
+            # On a GPU, Fill has the most dtypes, and the two that it lacks have signed twins.
+            bits = tf.bitcast(value, _SIGNED[value.dtype]) if value.dtype in _SIGNED else value
+            filled = tf.raw_ops.Fill(dims=vector(shape), value=bits)
+            return filled if bits is value else tf.bitcast(filled, value.dtype)
 
     def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
         if any(array.shape.rank is None for array in arrays):
@@ -74,7 +73,7 @@ class TensorFlowRows(Rows):
                 return False
         tensors = list(map(_tensor, values))
         # A tensor may be a view of a NumPy array, and an assignment keeps the memory it is given.
-        copies = [tf.raw_ops.DeepCopy(x=tensor) for tensor in tensors]
+        copies = list(map(duplicate, tensors))
         for variable, copy in zip(variables, copies):
             tf.raw_ops.AssignVariableOp(resource=variable.handle, value=copy)
         return True
@@ -92,15 +91,26 @@ def _from_the_front(indices: Array, array: Array) -> Array:
     return tf.where(indices < 0, indices + size, indices)
 
 
+def _narrowed(positions: Array, arrays: list[Array]) -> Array:
+    """Give positions as int32, if that reaches every row. One out of range stays so."""
+    if any((x.shape[0] or 0) >= _INT32_MAX for x in arrays):
+        return _tensor(positions)
+    if type(positions) is np.ndarray:
+        return tf.constant(positions.astype(np.int32))
+    return tf.cast(tf.clip_by_value(positions, -1, _INT32_MAX), tf.int32)
+
+
 def _tensor(value: Any) -> Array:
     if type(value) is ResourceVariable:
         return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype)
     return tf.constant(value) if type(value) is np.ndarray else value
 
 
-def _blank(dtype: Any) -> Array:
-    is_inexact = dtype.is_floating or dtype.is_complex
-    return tf.constant(np.nan, dtype) if is_inexact else tf.zeros((), dtype)
+def duplicate(tensor: Array) -> Array:
+    """Copy into new memory. On a GPU, DeepCopy has kernels only for some dtypes."""
+    if tensor.dtype.is_floating or tensor.dtype in (tf.int32, tf.int64, tf.int8, tf.uint8):
+        return tf.raw_ops.DeepCopy(x=tensor)
+    return tf.raw_ops.SelectV2(condition=True, t=tensor, e=tensor)
 
 
 def assign(variables: list[Array], values: list[Array]) -> None:

@@ -1,8 +1,7 @@
-"""jit, vmap, vjp and trace for functions of flat lists of tensors."""
+"""jit, vjp and trace for functions of flat lists of tensors."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,32 +12,18 @@ from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from polyarray import Backend
 from polyarray.backend import Array, Derivatives, FlatFunction
-from polyarray_tf import xp
+from polyarray_tf._syntax import mended
+from polyarray_tf.xp._recording import inside, may_be_recorded, running
 
-_running: ContextVar[tuple[str, ...]] = ContextVar("polyarray_tf_transforms", default=())
 customized: ContextVar[list[None] | None] = ContextVar("polyarray_tf_customized", default=None)
 """Inside a `vmap`, gains an item for each custom gradient."""
 EagerTensor, _tensor = tf.__internal__.EagerTensor, tf.convert_to_tensor
 _HANDLE = tf.TensorSpec((), tf.resource)
 
 
-@contextlib.contextmanager
-def _inside(transform: str) -> Iterator[None]:
-    token = _running.set((*_running.get(), transform))
-    try:
-        yield
-    finally:
-        _running.reset(token)
-
-
 def is_differentiated(tensor: Array) -> bool:
     """Tell whether an eager tensor depends on an argument of a running `vjp`."""
-    return "vjp" in _running.get() and bool(record.should_record_backprop([tensor]))
-
-
-def may_be_recorded() -> bool:
-    """Tell whether a graph or a tape may take note of an operation."""
-    return bool(record.could_possibly_record() or not context.executing_eagerly())
+    return "vjp" in running.get() and bool(record.should_record_backprop([tensor]))
 
 
 def tensors(arrays: list[Array]) -> list[Array]:
@@ -48,7 +33,8 @@ def tensors(arrays: list[Array]) -> list[Array]:
 
 def concrete_function(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> Any:
     # AutoGraph would let Python branch on a traced value here, and in no other framework.
-    function = tf.function(lambda *xs: fn(list(xs)), autograph=False, jit_compile=fuses or None)
+    own = mended(fn)
+    function = tf.function(lambda *xs: own(list(xs)), autograph=False, jit_compile=fuses or None)
     return function.get_concrete_function(*specs)
 
 
@@ -70,7 +56,7 @@ def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFuncti
         return _caller(concrete_function(reading, handles) if any(are_variables) else concrete)
 
     def run(arrays: list[Array]) -> list[Array]:
-        if "vmap" in _running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
+        if "vmap" in running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
             return fn(tensors(arrays))
         if may_be_recorded():
             return recorded(arrays)
@@ -116,28 +102,6 @@ def jit(fn: FlatFunction, fuses: bool) -> FlatFunction:
     return run
 
 
-def vmap(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
-    arrays = tensors(arrays)
-    mapped = {i: xp.moveaxis(arrays[i], axis, 0) for i, axis in enumerate(axes) if axis is not None}
-
-    def row(items: dict[int, Array]) -> list[Array]:
-        with _inside("vmap"):
-            outputs = fn([items.get(i, array) for i, array in enumerate(arrays)])
-        return [tf.identity(output) for output in outputs]  # Brings an eager one into the graph.
-
-    converted = tf.autograph.experimental.do_not_convert(row)
-    found: list[None] = []
-    token = customized.set(found)
-    try:
-        outputs = list(tf.vectorized_map(converted, mapped, warn=False))
-    finally:
-        customized.reset(token)
-    if not found or not outputs or outputs[0].shape[0] == 0:
-        return outputs
-    # Vectorizing drops a custom gradient. The second run tells any outer `vmap` of it.
-    return list(tf.map_fn(converted, mapped, fn_output_signature=[y.dtype for y in outputs]))
-
-
 def vjp(
     fn: FlatFunction, arrays: list[Array], wanted: list[int], reused: bool = True
 ) -> tuple[list[Array], Callable[[list[Array | None]], list[Array]]]:
@@ -146,9 +110,9 @@ def vjp(
     for i in wanted:
         arrays[i] = tf.identity(arrays[i])
     sources = [arrays[i] for i in wanted]
-    with tf.GradientTape(persistent=reused, watch_accessed_variables=False) as tape, _inside("vjp"):
+    with tf.GradientTape(persistent=reused, watch_accessed_variables=False) as tape, inside("vjp"):
         tape.watch(sources)
-        outputs = fn(arrays)
+        outputs = mended(fn)(arrays)
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
         given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None]

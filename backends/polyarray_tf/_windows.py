@@ -1,12 +1,14 @@
 """Convolution and pooling, in the cases for which TensorFlow has a kernel and its gradients."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
 
 from polyarray.backend import Array
-from polyarray_tf import _transforms
+from polyarray_tf.xp._recording import running
 
 Sizes = tuple[int, ...]
 Pairs = tuple[tuple[int, int], ...]
@@ -26,7 +28,7 @@ def _never_empty(kernel: Callable[..., Array | None]) -> Callable[..., Array | N
         shape = x.shape.as_list()
         if shape[0] is not None:
             result = None if 0 in shape else kernel(x, *others, **settings)
-            if result is None or "vmap" not in _transforms._running.get():
+            if result is None or "vmap" not in running.get():
                 return result
             # A map's own axis is out of sight here, and may be empty. This mends the shape.
             return tf.reshape(result, result.shape) if result.shape.is_fully_defined() else result
@@ -63,7 +65,24 @@ def max_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array | 
     if len(window) != 2 or not x.dtype.is_floating:
         return None
     options = _options(x, window, stride, padding)
-    return options and raw.MaxPool(input=x, ksize=[1, *window, 1], **options)
+    if not options:
+        return None
+    pool = functools.partial(raw.MaxPool, ksize=[1, *window, 1], **options)
+    # The kernel passes over NaN, and starts from the lowest finite number.
+    if tf.executing_eagerly():
+        return pool(input=x) if math.isfinite(tf.reduce_sum(x)) else None
+    result, values = pool(input=x), tf.stop_gradient(x)
+
+    def missed() -> Array:
+        marks = tf.where(tf.math.is_nan(values), 2.0, tf.cast(values > -math.inf, tf.float32))
+        worst = pool(input=marks)
+        return tf.cast(tf.where(worst == 1, 0.0, tf.where(worst == 0, math.inf, math.nan)), x.dtype)
+
+    if "vmap" in running.get() or tf.__internal__.get_enclosing_xla_context():
+        return result - missed()
+    shape, is_finite = tf.shape(result), tf.math.is_finite(tf.reduce_sum(values))
+    lost = tf.cond(is_finite, lambda: tf.zeros(shape, x.dtype), missed)
+    return result - tf.stop_gradient(tf.ensure_shape(lost, result.shape))
 
 
 @_never_empty

@@ -23,6 +23,7 @@ from polyarray_torch._memory import storage
 from polyarray_torch._namespace import namespace
 from polyarray_torch._nest import TorchNest
 from polyarray_torch._rows import TorchRows, assign
+from polyarray_torch._syntax import mended
 
 
 def _native_dtype(dtype: DType) -> Any:
@@ -160,7 +161,7 @@ class TorchBackend(Backend):
         return _transforms.call(fn, arrays, self.history)
 
     def vmap(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
-        return _transforms.vmap(fn, arrays, axes, self.history)
+        return _transforms.vmap(mended(fn), arrays, axes, self.history)
 
     def trace(self, fn: FlatFunction, specs: list[Spec]) -> FlatFunction:
         described = [(spec.shape, FROM_NUMPY[spec.dtype]) for spec in specs]

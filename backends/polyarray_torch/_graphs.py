@@ -17,8 +17,8 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
 from polyarray_torch import _bounds, _inductor
-from polyarray_torch._indexing import ScalarIndices
 from polyarray_torch._memory import apart, call_pure, shared
+from polyarray_torch._syntax import Operators
 
 RECORDING = threading.RLock()
 """Recording patches torch for the whole process."""
@@ -66,7 +66,7 @@ class Graph:
         self._loops: list[Any] = []
 
         def observed(*arrays: Array) -> list[Array]:
-            with observer, ScalarIndices():
+            with observer, Operators():
                 return call_pure(fn, list(arrays))
 
         with self._recording(), _without_autocast_cache():

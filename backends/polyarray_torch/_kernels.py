@@ -63,9 +63,14 @@ class TorchKernels(Kernels):
     def logsumexp(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array | None:
         if x.element_size() < 4 or not _is_readable(x):
             return None
-        result = torch.logsumexp(x, axes, keepdims)
-        # A row of `-inf` has the right value, but a gradient of NaN.
-        return None if x.requires_grad and not math.isfinite(result.detach().sum()) else result
+        if not x.requires_grad:
+            return torch.logsumexp(x, axes, keepdims)
+        # The kernel's gradient is `exp(x - result)`, and a large result has lost the digits for it.
+        peak = x.detach().amax(axes, keepdim=True)
+        if not math.isfinite(peak.sum()):
+            return None
+        result = (x - peak).exp().sum(axes, keepdim=True).log() + peak
+        return result if keepdims else result.squeeze(axes)
 
     def layer_norm(self, x: Array, weight: Array | None, bias: Array | None, eps: float) -> Array:
         return torch.layer_norm(x, x.shape[-1:], weight, bias, eps)

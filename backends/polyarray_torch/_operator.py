@@ -101,6 +101,8 @@ def _operator(key: str, operands: list[torch.Tensor]) -> list[torch.Tensor]:
     inputs = [x.detach().resolve_conj().resolve_neg().contiguous() for x in operands]
     with torch.no_grad(), torch._C._DisableAutocast():
         outputs = _loops[key].run(inputs)
+    # Inductor expects what `_describe` says: C order, from the start of aligned memory.
+    outputs = [x.clone() if x.storage_offset() else x for x in outputs]
     return apart(outputs, shared(operands, outputs))
 
 

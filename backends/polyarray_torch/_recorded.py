@@ -57,7 +57,8 @@ class _Scan(Loop):
         (carry, xs, captured), count, step = self._split(operands), self._carries, self.quick(0)
         if not len(xs[0]):
             zeros = [x.new_zeros(x.shape[1:]) for x in xs]
-            return self._around(carry, step(*carry, *zeros, *captured)[count:], 0)
+            with get_backend("torch").loops.made_up():
+                return self._around(carry, step(*carry, *zeros, *captured)[count:], 0)
         order, found = -1 if self._reverse else 1, []
         for row in list(zip(*[x.unbind() for x in xs]))[::order]:
             outputs = step(*carry, *row, *captured)
@@ -150,7 +151,8 @@ class _Cond(Loop):
 class _While(Loop):
     def run(self, operands: list[Array]) -> list[Array]:
         (carry, tested, captured), go_on, step = self.parts(operands), self.quick(0), self.quick(1)
-        while go_on(*carry, *tested)[0]:
+        is_real = not get_backend("torch").loops.is_made_up()
+        while is_real and go_on(*carry, *tested)[0]:
             carry = step(*carry, *captured)
         return list(carry)
 

@@ -21,6 +21,8 @@ class TorchRows(Rows):
         return xp.take(_signed(array), indices, axis=axis).to(array.dtype)
 
     def put(self, xp: Any, array: Array, indices: Array, values: Array, add: bool) -> Array:
+        if add and array.dtype in (torch.float16, torch.bfloat16):  # Each term would be rounded.
+            return array.float().index_put((indices,), values.float(), add).to(array.dtype)
         return _signed(array).index_put((indices,), _signed(values), add).to(array.dtype)
 
     def write(self, arrays: list[Array], indices: Array, values: list[Any]) -> list[Array] | None:
@@ -46,6 +48,8 @@ class TorchRows(Rows):
 
     def take_each(self, arrays: list[Array], indices: HostArray, axis: int) -> list[Array] | None:
         if indices.ndim != 1 or not _are_plain(arrays):
+            return None
+        if any(x.requires_grad and x.element_size() == 2 for x in arrays):  # `take` sums finely.
             return None
         chosen = torch.from_numpy(indices)
         try:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from polyarray._errors import BackendError
 
 if TYPE_CHECKING:
     from polyarray.backend._interface import Array, FlatFunction
+
+_made_up: ContextVar[bool] = ContextVar("polyarray_made_up", default=False)
 
 
 class Loops:
@@ -44,6 +51,20 @@ class Loops:
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         """Run one step for Python's loop, so that nothing writes to `arrays` or shares them."""
         return fn(arrays)
+
+    @contextlib.contextmanager
+    def made_up(self) -> Iterator[None]:
+        """Mark a call on a made-up row, which stands in for none and gives only shapes."""
+        token = _made_up.set(True)
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            _made_up.reset(token)
+
+    def is_made_up(self) -> bool:
+        """Tell whether a `while_loop` must take no step, since on such a row it might not end."""
+        return _made_up.get()
 
     def seal(self, arrays: list[Array]) -> list[Array]:
         """Give floating results of `while_loop` back, so that a gradient raises `refusal()`."""

@@ -122,7 +122,8 @@ def converted(array: Array, dtype: DType, backend: Backend, anchor: Array | None
 
 def unshared(backend: Backend, x: Array) -> Array:
     """Copy a result that may be a view of an argument, unless neither can be written."""
-    return move(x, backend, copy=True) if backend.mutable else x
+    can_change = backend.mutable or isinstance(x, backend.variable_types)
+    return move(x, backend, copy=True) if can_change else x
 
 
 def device_beside(backend: Backend, x: Array) -> Any:

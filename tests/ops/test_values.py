@@ -176,8 +176,6 @@ def test_a_large_kernel_gives_the_same_result_in_any_layout(backend):
 
 
 @pytest.mark.parametrize(("values", "largest"), [([NAN, 1], NAN), ([-INF, -INF], -INF)])
-def test_max_pool_keeps_nan_and_infinity(backend, request, values, largest):
-    if backend == "tensorflow":
-        request.applymarker(pytest.mark.xfail(reason="its kernel starts from the lowest float"))
+def test_max_pool_keeps_nan_and_infinity(backend, values, largest):
     x = pa.convert(np.float32(values).reshape(1, 1, 2, 1), backend)
     assert_close(ops.max_pool(x, (1, 2)), np.full((1, 1, 1, 1), largest))

@@ -41,8 +41,6 @@ def test_real_special_cases_hold(name):
     for dtype in FLOAT:
         operands = grid(SPECIAL, dtype)[: 1 + (name in BINARY)]
         found, expected = ours(name, Call(*operands)), reference(name, Call(*operands))
-        if name == "floor_divide":  # With an infinity, NumPy departs from the standard.
-            expected = np.floor(reference("divide", Call(*operands)))
         assert_close(found, expected)
         if name not in ("maximum", "minimum"):  # The order of the two zeros is unspecified.
             assert_same_zeros(found.numpy(), expected)
@@ -163,21 +161,6 @@ def test_nextafter_steps_in_16_bits(name):
             "greater",
             Call(np.float32([1e-40]), 0),
             marks=differs("TensorFlow's CPU kernels read subnormal numbers as zero"),
-        ),
-        pytest.param(
-            "floor_divide",
-            Call(np.float32([1]), 0.1),
-            marks=differs("TensorFlow floors the rounded quotient, NumPy the exact one"),
-        ),
-        pytest.param(
-            "argmax",
-            Call(np.float32([1, nan, 2])),
-            marks=differs("TensorFlow's argmax and argmin pass over NaN"),
-        ),
-        pytest.param(
-            "argmax",
-            Call(np.float32([-inf, np.finfo(np.float32).min])),
-            marks=differs("TensorFlow's argmax starts from the lowest finite value"),
         ),
     ],
 )

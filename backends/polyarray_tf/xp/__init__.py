@@ -34,7 +34,6 @@ from ._creation import (
     eye,
     full,
     full_like,
-    linspace,
     meshgrid,
     ones,
     ones_like,
@@ -43,7 +42,7 @@ from ._creation import (
     zeros,
     zeros_like,
 )
-from ._data_types import astype, can_cast, finfo, iinfo, isdtype, result_type
+from ._data_types import can_cast, finfo, iinfo, isdtype, result_type
 from ._elementwise import (
     abs,
     acos,
@@ -52,7 +51,6 @@ from ._elementwise import (
     asin,
     asinh,
     atan,
-    atan2,
     atanh,
     bitwise_and,
     bitwise_invert,
@@ -63,7 +61,6 @@ from ._elementwise import (
     ceil,
     clip,
     conj,
-    copysign,
     cos,
     cosh,
     divide,
@@ -97,7 +94,6 @@ from ._elementwise import (
     nextafter,
     not_equal,
     positive,
-    pow,
     real,
     reciprocal,
     remainder,
@@ -132,6 +128,7 @@ from ._manipulation import (
     tile,
     unstack,
 )
+from ._mended import astype, atan2, copysign, linspace, pow
 from ._searching import argmax, argmin, count_nonzero, nonzero, searchsorted, where
 from ._sets import unique_all, unique_counts, unique_inverse, unique_values
 from ._sorting import argsort, sort

@@ -17,6 +17,7 @@ BOOL = (tf.bool,)
 SIGNED = (tf.int8, tf.int16, tf.int32, tf.int64)
 UNSIGNED = (tf.uint8, tf.uint16, tf.uint32, tf.uint64)
 HALF = (tf.float16, tf.bfloat16)
+FLOAT16 = (tf.float16,)
 FULL = (tf.float32, tf.float64)
 COMPLEX = (tf.complex64, tf.complex128)
 

@@ -16,6 +16,7 @@ from ._dtypes import (
     ALL,
     BOOL,
     COMPLEX,
+    FLOAT16,
     FLOATING,
     FULL,
     HALF,
@@ -29,7 +30,7 @@ from ._dtypes import (
     DType,
     Scalar,
 )
-from ._kernels import Kernel, always, either_part, shifting_out, unchanged
+from ._kernels import Kernel, always, either_part, sharing, shifting_out, spreading, unchanged
 from ._operands import by_parts, cast, number, pair, scalar, tensor, through
 
 raw = tf.raw_ops
@@ -52,7 +53,8 @@ class _Table(dict[DType, Kernel]):
     def __init__(self, name: str, rows: Mapping[tuple[DType, ...], Kernel]) -> None:
         super().__init__((dtype, kernel) for kind, kernel in rows.items() for dtype in kind)
         self.name = name
-        if tf.float32 in self and tf.int32 not in self:
+        self.is_floating = tf.float32 in self and tf.int32 not in self
+        if self.is_floating:
             self.update(dict.fromkeys(BOOL + INTEGRAL, self._in_float32))
 
     def _in_float32(self, **operands: Array) -> Array:
@@ -83,6 +85,8 @@ def _binary(name: str, rows: Mapping[tuple[DType, ...], Kernel]) -> _Binary:
     table = _Table(name, rows)
 
     def function(x1: Array | Scalar, x2: Array | Scalar, /) -> Array:
+        if table.is_floating and (type(x1) is int or type(x2) is int):  # As in `pixels / 256`.
+            x1, x2 = [float(x) if type(x) is int else x for x in (x1, x2)]
         x, y = pair(x1, x2)
         return table[x.dtype](x=x, y=y)
 
@@ -92,11 +96,18 @@ def _binary(name: str, rows: Mapping[tuple[DType, ...], Kernel]) -> _Binary:
 
 # Arithmetic
 abs = _unary("abs", {REAL: raw.Abs, UNSIGNED: unchanged, COMPLEX: tf.abs})
-add = _binary("add", {NUMERIC: raw.AddV2})
-divide = _binary("divide", {FLOATING: raw.RealDiv})
-floor_divide = _binary("floor_divide", {REAL: raw.FloorDiv})
+add = _binary("add", {NUMERIC: raw.AddV2, FLOAT16: spreading(raw.AddV2)})
+divide = _binary("divide", {FLOATING: raw.RealDiv, FLOAT16: spreading(raw.RealDiv)})
+floor_divide = _binary(
+    "floor_divide",
+    {
+        INTEGRAL: raw.FloorDiv,
+        FULL: kernels.floor_divide,
+        HALF: through(tf.float32, kernels.floor_divide),
+    },
+)
 hypot = _binary("hypot", {FULL: kernels.hypot, HALF: through(tf.float32, kernels.hypot)})
-multiply = _binary("multiply", {NUMERIC: raw.Mul})
+multiply = _binary("multiply", {NUMERIC: raw.Mul, FLOAT16: spreading(raw.Mul)})
 negative = _unary("negative", {NUMERIC: raw.Neg, UNSIGNED: through(tf.int64, raw.Neg)})
 positive = _unary("positive", {NUMERIC: unchanged})
 pow = _binary(
@@ -107,7 +118,7 @@ reciprocal = _unary("reciprocal", {FLOATING: raw.Reciprocal})
 remainder = _binary("remainder", {INTEGRAL: raw.FloorMod, REAL_FLOATING: kernels.remainder})
 sqrt = _unary("sqrt", {REAL_FLOATING: raw.Sqrt, COMPLEX: kernels.complex_sqrt})
 square = _unary("square", {NUMERIC: raw.Square})
-subtract = _binary("subtract", {NUMERIC: raw.Sub})
+subtract = _binary("subtract", {NUMERIC: raw.Sub, FLOAT16: spreading(raw.Sub)})
 
 # Exponentials and logarithms
 exp = _unary("exp", {FLOATING: raw.Exp})
@@ -169,8 +180,8 @@ greater = _binary("greater", {REAL: tf.greater})
 greater_equal = _binary("greater_equal", {REAL: tf.greater_equal})
 less = _binary("less", {REAL: tf.less})
 less_equal = _binary("less_equal", {REAL: tf.less_equal})
-maximum = _binary("maximum", {REAL: tf.maximum})
-minimum = _binary("minimum", {REAL: tf.minimum})
+maximum = _binary("maximum", {INTEGRAL: tf.maximum, REAL_FLOATING: sharing(tf.maximum)})
+minimum = _binary("minimum", {INTEGRAL: tf.minimum, REAL_FLOATING: sharing(tf.minimum)})
 not_equal = _binary("not_equal", {ALL: raw.NotEqual})
 
 # Logic and bits
@@ -200,11 +211,11 @@ def _bound(bound: Any, dtype: DType) -> Array:
 def clip(
     x: Array, /, min: int | float | Array | None = None, max: int | float | Array | None = None
 ) -> Array:
-    """`x` limited to the range from `min` to `max`, in its own dtype."""
+    """`x` limited to the range from `min` to `max`, in its own dtype. A tie goes to `x`."""
     x = tensor(x)
     dtype = x.dtype
     if min is not None:
-        x = maximum(x, _bound(min, dtype))
+        x = tf.maximum(*pair(x, _bound(min, dtype)))
     if max is not None:
-        x = minimum(x, _bound(max, dtype))
+        x = tf.minimum(*pair(x, _bound(max, dtype)))
     return cast(x, dtype)

@@ -13,7 +13,8 @@ from typing import TypeAlias
 import tensorflow as tf
 
 from ._dtypes import SIGNED, Array
-from ._operands import by_parts, cast, scalar, tensor
+from ._operands import by_parts, cast, scalar, tensor, through
+from ._recording import is_tracked
 
 Kernel: TypeAlias = Callable[..., Array]
 
@@ -26,6 +27,41 @@ def unchanged(x: Array) -> Array:
 
 def always(answer: bool) -> Kernel:
     return lambda x: tf.fill(tf.shape(x), answer)
+
+
+def sharing(extreme: Kernel) -> Kernel:
+    """Share the gradient out at a tie. A custom gradient would be lost in a vectorized map."""
+
+    def kernel(x: Array, y: Array) -> Array:
+        if not (is_tracked(x) or is_tracked(y)):
+            return extreme(x, y)
+        gap, zero = tf.subtract(x, y), scalar(0, x.dtype)
+        half = tf.where(tf.equal(gap, zero), tf.multiply(gap, scalar(0.5, x.dtype)), zero)
+        return tf.subtract(extreme(x, y), half)
+
+    return kernel
+
+
+def spreading(kernel: Kernel) -> Kernel:
+    """The gradient of a broadcast is a sum, which in float16 would stop at 2048."""
+    wide = through(tf.float32, kernel)
+
+    def run(x: Array, y: Array) -> Array:
+        is_spread = x.shape != y.shape or not x.shape.is_fully_defined()
+        return (wide if is_spread and (is_tracked(x) or is_tracked(y)) else kernel)(x=x, y=y)
+
+    return run
+
+
+def floor_divide(x: Array, y: Array) -> Array:
+    """Floor the exact quotient, as NumPy does. TensorFlow floors the rounded one."""
+    x, y = tf.stop_gradient(x), tf.stop_gradient(y)
+    rest = tf.raw_ops.FloorMod(x=tf.abs(x), y=tf.abs(y)) * tf.sign(x)
+    quotient = tf.raw_ops.RealDiv(x=x, y=y)
+    is_over = tf.not_equal(rest, 0) & tf.not_equal(rest < 0, y < 0)
+    whole = tf.round(tf.raw_ops.RealDiv(x=x - rest, y=y)) - cast(is_over, x.dtype)
+    whole = tf.where(tf.equal(whole, 0), quotient * 0, whole)  # The sign of zero.
+    return tf.where(tf.equal(y, 0), quotient, whole)
 
 
 def either_part(test: Kernel) -> Kernel:

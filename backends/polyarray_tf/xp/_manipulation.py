@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from ._dtypes import Array
 from ._operands import cast, promote, tensor
-from ._shapes import Axes, axes_of, axis_of, flatten, gather, sizes, vector
+from ._shapes import Axes, axes_of, axis_of, flatten, gather, repeating, sizes, vector
 
 
 def broadcast_arrays(*arrays: Array) -> list[Array]:
@@ -27,7 +27,7 @@ def broadcast_arrays(*arrays: Array) -> list[Array]:
 
 def broadcast_to(x: Array, /, shape: tuple[int, ...]) -> Array:
     """`x` broadcast to `shape`."""
-    return tf.raw_ops.BroadcastTo(input=tensor(x), shape=vector(shape))
+    return repeating(lambda x: tf.raw_ops.BroadcastTo(input=x, shape=vector(shape)), tensor(x))
 
 
 def _join(kernel: Callable[[Sequence[Array]], Array], arrays: Sequence[Array]) -> Array:
@@ -149,4 +149,4 @@ def tile(x: Array, repetitions: tuple[int, ...], /) -> Array:
     extra = len(repetitions) - len(x.shape)
     if extra > 0:
         x = tf.reshape(x, [1] * extra + sizes(x))
-    return tf.tile(x, vector([1] * -extra + list(repetitions)))
+    return repeating(lambda x: tf.tile(x, vector([1] * -extra + list(repetitions))), x)

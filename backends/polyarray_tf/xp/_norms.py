@@ -10,12 +10,13 @@ import tensorflow as tf
 from ._data_types import finfo
 from ._decompositions import svd, svdvals, widened
 from ._dtypes import Array
-from ._elementwise import abs, greater, multiply, not_equal, pow, reciprocal, sqrt, square
+from ._elementwise import abs, greater, multiply, reciprocal
 from ._linear_algebra import matmul
+from ._mended import mends
 from ._operands import cast, number, tensor
 from ._searching import count_nonzero, where
 from ._shapes import Axes, check_matrices, sizes
-from ._statistical import min, reduce, sum
+from ._statistical import reduce, sum
 
 
 def _largest(x: Array, axis: Axes, keepdims: bool = False) -> Array:
@@ -31,18 +32,9 @@ def vector_norm(
     if number(ord) is None:
         raise ValueError(f"ord must be a number, found {ord!r}; for 'fro' or 'nuc' use matrix_norm")
     x, back = widened(x)
-    x = abs(x)
     if ord == math.inf:
-        return back(_largest(x, axis, keepdims))
-    if ord == -math.inf:
-        return back(min(x, axis=axis, keepdims=keepdims))
-    if ord in (0, 1):
-        terms = x if ord else cast(not_equal(x, 0), x.dtype)
-        return back(sum(terms, axis=axis, keepdims=keepdims))
-    total = sum(square(x) if ord == 2 else pow(x, ord), axis=axis, keepdims=keepdims)
-    # The root's slope is infinite at zero. A selection passes none of it back.
-    total = where(not_equal(total, 0), total, 0)
-    return back(sqrt(total) if ord == 2 else pow(total, 1 / ord))
+        return back(_largest(abs(x), axis, keepdims))
+    return back(mends.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord))
 
 
 def matrix_norm(

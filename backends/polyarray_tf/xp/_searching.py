@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
 import tensorflow as tf
 
 from ._dtypes import Array, Scalar
@@ -12,27 +13,39 @@ from ._indexing import take
 from ._operands import cast, pair, tensor
 from ._shapes import Axes, axis_of, flatten, sizes, vector
 from ._sorting import sort_key
-from ._statistical import sum
+from ._statistical import max, min, sum
 
 
-def _locate(kernel: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
+def _first(extreme: Callable[..., Array], x: Array, axis: int) -> Array:
+    """TensorFlow's kernels pass over NaN, and take an infinity for the last finite number."""
+    is_largest = extreme is max
+    if not x.dtype.is_floating:
+        return (tf.raw_ops.ArgMax if is_largest else tf.raw_ops.ArgMin)(input=x, dimension=axis)
+    if tf.executing_eagerly() and "CPU" in x.device:
+        return tf.constant((np.argmax if is_largest else np.argmin)(x._numpy(), axis)[...])
+    x = tf.stop_gradient(x)
+    is_found = tf.equal(x, extreme(x, axis=axis, keepdims=True)) | tf.math.is_nan(x)
+    return tf.raw_ops.ArgMax(input=cast(is_found, tf.float32), dimension=axis)
+
+
+def _locate(extreme: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
     x = tensor(x)
     if axis is None:
-        index = kernel(input=flatten(x), dimension=0)
+        index = _first(extreme, flatten(x), 0)
         return tf.reshape(index, vector([1] * len(x.shape))) if keepdims else index
     axis = axis_of(x, axis)
-    index = kernel(input=x, dimension=axis)
+    index = _first(extreme, x, axis)
     return tf.expand_dims(index, axis) if keepdims else index
 
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    """The index of the first largest element, in the flattened array if `axis` is `None`."""
-    return _locate(tf.raw_ops.ArgMax, x, axis, keepdims)
+    """The index of the first NaN or largest element, in the flattened array if `axis` is `None`."""
+    return _locate(max, x, axis, keepdims)
 
 
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
-    """The index of the first smallest element, in the flattened array if `axis` is `None`."""
-    return _locate(tf.raw_ops.ArgMin, x, axis, keepdims)
+    """The index of the first NaN or least element, in the flattened array if `axis` is `None`."""
+    return _locate(min, x, axis, keepdims)
 
 
 def count_nonzero(x: Array, /, *, axis: Axes = None, keepdims: bool = False) -> Array:

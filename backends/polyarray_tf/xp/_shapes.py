@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ._dtypes import Array
+from ._dtypes import HALF, Array
+from ._recording import is_tracked, running
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 Shape: TypeAlias = int | tuple[int, ...]
@@ -88,4 +89,29 @@ def gather(x: Array, positions: Array, axis: int, batch_dims: int = 0) -> Array:
         x = tf.stop_gradient(x)  # TensorFlow's gradient can raise here, and would have no elements.
     # Given axis 0, the gradient is an IndexedSlices. Given the same axis as a negative, a tensor.
     axis = axis or -len(shape)
-    return tf.raw_ops.GatherV2(params=x, indices=positions, axis=axis, batch_dims=batch_dims)
+    return repeating(
+        lambda x: tf.raw_ops.GatherV2(
+            params=x, indices=positions, axis=axis, batch_dims=batch_dims
+        ),
+        x,
+    )
+
+
+def repeating(kernel: Callable[[Array], Array], x: Array) -> Array:
+    """Run a kernel that repeats entries, so that 16-bit gradients are summed in float32."""
+    if x.dtype not in HALF or not is_tracked(x):
+        return kernel(x)
+    if tf.executing_eagerly() or "vmap" in running.get():  # A map loses a custom gradient.
+        return tf.cast(kernel(tf.cast(x, tf.float32)), x.dtype)
+
+    # A graph that is never differentiated shouldn't cast a whole table to read some rows.
+    def forward(own: Array) -> Any:
+        def backward(cotangent: Array) -> Array:
+            wide = tf.cast(own, tf.float32)
+            seed = tf.cast(tf.convert_to_tensor(cotangent), tf.float32)
+            [gradient] = tf.gradients(kernel(wide), wide, seed)
+            return tf.cast(tf.convert_to_tensor(gradient), own.dtype)
+
+        return kernel(own), backward
+
+    return tf.custom_gradient(tf.autograph.experimental.do_not_convert(forward))(x)

@@ -8,7 +8,7 @@ from ._dtypes import Array
 from ._indexing import gather_rows
 from ._kernels import bits
 from ._manipulation import moveaxis
-from ._operands import cast, tensor
+from ._operands import cast, scalar, tensor
 from ._shapes import sizes
 
 
@@ -23,7 +23,7 @@ def sort_key(x: Array) -> Array:
         return cast(x, tf.int8) if x.dtype.is_bool else x
     pattern = bits(x)
     key = tf.where(pattern < 0, pattern.dtype.min - pattern, pattern)
-    return tf.where(tf.math.is_nan(x), pattern.dtype.max, key)
+    return tf.where(tf.math.is_nan(x), scalar(pattern.dtype.max, key.dtype), key)
 
 
 def _order(rows: Array, descending: bool) -> Array:

@@ -105,6 +105,8 @@ def _extreme(kernel: Callable[..., Array], x: Array, axis: Axes, keepdims: bool)
     if 0 in shape and 0 in [shape[i] for i in axes_of(x, axis)]:
         # TensorFlow would answer with the dtype's limit.
         raise ValueError(f"there are no elements to compare along axis {axis} of shape {x.shape}")
+    if x.dtype is tf.bool:
+        kernel = tf.raw_ops.Any if kernel is tf.raw_ops.Max else tf.raw_ops.All
     return reduce(kernel, x, axis, keepdims)
 
 
@@ -156,7 +158,6 @@ def std(
     x = floating(tensor(x))
     variance = _variance(_widen(x), axis, correction, keepdims)
     # The root's slope is infinite at zero, which would give constant data a gradient of NaN.
-    # A selection passes none of it back.
-    zero = scalar(0, variance.dtype)
-    variance = tf.where(tf.raw_ops.Equal(x=variance, y=zero), zero, variance)
-    return cast(tf.raw_ops.Sqrt(x=variance), x.dtype)
+    is_zero = tf.raw_ops.Equal(x=variance, y=scalar(0, variance.dtype))
+    root = tf.raw_ops.Sqrt(x=tf.where(is_zero, scalar(1, variance.dtype), variance))
+    return cast(tf.where(is_zero, scalar(0, variance.dtype), root), x.dtype)
