@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from polyarray import Backend, BackendError
 from polyarray.backend import Array, Derivatives, FlatFunction
@@ -13,6 +12,7 @@ from polyarray_torch._adapter import hosted
 from polyarray_torch._history import History, derivatives_taken, sources_of, stand_in
 from polyarray_torch._memory import apart, call_pure, shared
 from polyarray_torch._modes import differentiating, is_nested, is_traced
+from polyarray_torch._syntax import Operators
 
 _Pullback = Callable[[list[Array | None]], list[Array]]
 
@@ -26,7 +26,7 @@ _READERS = (
 _WATCHED = frozenset([*_CONSTRUCTORS, *_READERS])
 
 
-class KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
+class KeepsGradients(Operators):
     """Steps in where torch would turn a differentiated tensor into a constant."""
 
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -40,7 +40,7 @@ class KeepsGradients(TorchFunctionMode):  # type: ignore[misc]
                 )
             elif isinstance(args[0], (list, tuple)) and (tensors := _tensors_in(args[0])):
                 return _stacked(args[0], tensors, *args[1:], **kwargs)
-        return fn(*args, **kwargs)
+        return super().__torch_function__(fn, types, args, kwargs)
 
 
 def _tensors_in(value: Any) -> list[Array]:

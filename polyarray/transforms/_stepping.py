@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from polyarray._errors import BackendError
 from polyarray.backend import Array, Backend, FlatFunction, place_with
 
@@ -28,7 +26,7 @@ def scan(
         raise BackendError(f"{backend.name} can't run this scan for every length")
     if length == 0:  # A made-up row gives the shapes of the results.
         row = [place_with(xp.zeros(tuple(x.shape[1:]), dtype=x.dtype), backend, x) for x in xs]
-        with np.errstate(all="ignore"):
+        with backend.loops.made_up():
             tried = backend.loops.call(fn, carry + row)
         ys = [xp.broadcast_to(y[None, ...], (0, *y.shape)) for y in tried[count:]]
         return backend.loops.call(list, carry + ys)
@@ -58,6 +56,6 @@ def while_loop(
     if (outputs := backend.loops.while_loop(guard(go_on), guard(step), carry)) is not None:
         return outputs
     first = carry
-    while backend.loops.call(go_on, carry)[0]:
+    while not backend.loops.is_made_up() and backend.loops.call(go_on, carry)[0]:
         carry = backend.loops.call(step, carry)
     return backend.loops.call(list, carry) if carry is first else carry

@@ -266,7 +266,8 @@ def test_a_gradient_passes_through_a_torch_lstm():
 
 
 def test_a_weak_scalar_and_a_float32_one_each_get_their_own_result():
-    jnp = pa.get_backend("jax").xp
+    import jax.numpy as jnp
+
     call = pa.jit(lambda x: {str((x * jnp.ones((), jnp.float16)).dtype): x})
     found = [list(call(x)) for x in (jnp.asarray(1.0), jnp.float32(1)) * 2]
     assert found == [["float16"], ["float32"]] * 2
