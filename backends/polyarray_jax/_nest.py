@@ -11,13 +11,8 @@ from polyarray.backend import Flatten, Keyed, Unflatten
 from polyarray_jax._sharing import with_repeats, without_repeats
 
 _REGISTRY = tree_util.default_registry
-_LEAF = tree_util.tree_structure(0)
-# Older versions of JAX have these under other names.
+# Older versions of JAX have this under another name.
 _is_node = getattr(_REGISTRY, "is_node", None) or jax._src.tree_util._registry.__contains__
-_treedef_of = (
-    getattr(tree_util.PyTreeDef, "from_node_data_and_children", None)
-    or tree_util.PyTreeDef.make_from_node_data_and_children
-)
 
 
 class _Repeating(NamedTuple):
@@ -40,7 +35,8 @@ class JaxNest(Nest):
     def unflatten(self, cls: type, aux: Any, children: Sequence[Any]) -> Any:
         if isinstance(aux, _Repeating):
             return with_repeats(self.unflatten(cls, aux.aux, children))
-        return _treedef_of(_REGISTRY, (cls, aux), [_LEAF] * len(children)).unflatten(children)
+        # The public way, through a PyTreeDef, is missing from JAX 0.7.
+        return jax._src.tree_util._registry[cls].from_iter(aux, tuple(children))
 
     def register(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
         def flatten_with_keys(node: Any) -> tuple[list[Any], Any]:
