@@ -57,41 +57,49 @@ def uniform(
     if is_unit and asked == FLOAT32:
         return UNIFORM(backend, key, shape)
     xp, stored = backend.xp, backend.narrow(asked)
-    largest, eps, expected = _limits(stored)
+    largest, expected = _limits(stored)
     low, high = read_range(minval, maxval, shape, -largest, largest, expected)
     unit = _wide_unit(backend, key, shape) if asked == FLOAT64 else UNIFORM(backend, key, shape)
     if low.is_number and high.is_number:
-        width, start, last = _scale_of_numbers(minval, maxval, stored, eps)
+        width, start, last = _scale_of_numbers(minval, maxval, stored)
         last = scalar(last, promote(stored, FLOAT32), backend, key)
         return _result(xp.minimum((unit * width + start) * 2.0, last), stored, backend, key)
     ends = [xp.astype(x.array(stored, backend, key), unit.dtype, copy=False) for x in (low, high)]
-    width, start, last = _scale(xp, ends[0], ends[1], eps)
+    width, start, last = _scale(xp, ends[0], ends[1], *_steps(stored))
     values = (unit * width + start) * 2.0
     return _result(xp.where(values > last, last, values), stored, backend, key)
 
 
 @runs_at_trace_time
-def _limits(dtype: DType) -> tuple[float, float, str]:
+def _limits(dtype: DType) -> tuple[float, str]:
     return _kept_limits(dtype)
 
 
 @functools.cache
-def _kept_limits(dtype: DType) -> tuple[float, float, str]:
-    return float(dtype_info(dtype).max), float(dtype_info(dtype).eps), f"a finite {dtype}"
+def _kept_limits(dtype: DType) -> tuple[float, str]:
+    return float(dtype_info(dtype).max), f"a finite {dtype}"
 
 
-def _scale(xp: Any, low: Array, high: Array, eps: float) -> tuple[Array, Array, Array]:
+@runs_at_trace_time
+def _steps(dtype: DType) -> tuple[float, float]:
+    """Give the relative step between floats, and the least one that no framework reads as zero."""
+    info = dtype_info(dtype)
+    return float(info.eps), float(info.smallest_subnormal if dtype == np.float16 else info.tiny)
+
+
+def _scale(xp: Any, low: Array, high: Array, eps: float, least: float) -> tuple[Array, ...]:
     """Give half of a range's width, which may overflow, half of its start, and its last float."""
     high = xp.where(high < low, low, high)  # An empty range that is traced can't raise.
-    last = high - xp.abs(high) * (0.6 * eps)  # Unlike nextafter, it has a gradient.
+    step = xp.abs(high) * (0.6 * eps)  # Unlike nextafter, it has a gradient.
+    last = high - xp.where(step < least, least, step)
     return high * 0.5 - low * 0.5, low * 0.5, xp.where(last < low, low, last)
 
 
 @runs_at_trace_time
-def _scale_of_numbers(low: float, high: float, dtype: DType, eps: float) -> tuple[float, ...]:
+def _scale_of_numbers(low: float, high: float, dtype: DType) -> tuple[float, ...]:
     ends = np.array([low, high], FLOAT64).astype(dtype).astype(promote(dtype, FLOAT32))
     with np.errstate(over="ignore"):
-        return tuple(map(float, _scale(np, ends[0], ends[1], eps)))
+        return tuple(map(float, _scale(np, ends[0], ends[1], *_steps(dtype))))
 
 
 def _wide_unit(backend: Backend, key: Array, shape: Shape) -> Array:
