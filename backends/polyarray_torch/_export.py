@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import operator
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,14 +12,16 @@ import torch
 from torch.fx.experimental import _config
 from torch.overrides import TorchFunctionMode
 
-from polyarray import BackendError, nest
+from polyarray import BackendError, NestError, nest
 from polyarray.backend import Array, Program
 from polyarray_torch._bodies import Body
 from polyarray_torch._dtypes import FROM_NUMPY
 from polyarray_torch._graphs import RECORDING, Graph
 from polyarray_torch._portable import Portable
 
-_EXAMPLE_SIZE = 5
+_EXAMPLE_SIZE, _LARGER_SIZE = 5, 67
+_LEAST = re.compile(r"Dim\('(\w+)', min=(\d+)\)")
+"""How torch tells of the least size that a window needs."""
 
 
 class _Function(torch.nn.Module):  # type: ignore[misc]
@@ -55,16 +58,11 @@ class _Survey(TorchFunctionMode):  # type: ignore[misc]
 def archive(program: Program) -> Callable[[Path], object]:
     known = {name: x for name, x in program.weights.items() if isinstance(x, torch.Tensor)}
     device = next((x.device for x in known.values()), "cpu")
-    examples = [
-        torch.zeros(
-            [size if isinstance(size, int) else _EXAMPLE_SIZE for size in spec.shape],
-            dtype=FROM_NUMPY[spec.dtype],
-            device=device,
-        )
-        for spec in program.specs
-    ]
     with RECORDING, torch.no_grad():
-        exported = _export(_as_module(program, examples, known), program, examples)
+        try:
+            exported = _export(program, known, device, _EXAMPLE_SIZE)
+        except NestError:  # A window may not fit in so small an example.
+            exported = _export(program, known, device, _LARGER_SIZE)
     for module in exported.graph_module.modules():
         for node in module.graph.nodes:
             if getattr(node.target, "namespace", "").startswith("polyarray"):
@@ -77,10 +75,19 @@ def archive(program: Program) -> Callable[[Path], object]:
     return write
 
 
-def _export(module: Any, program: Program, examples: list[Array]) -> Any:
-    """torch reasons about a size of 1 in two ways. An LSTM needs the first, `x[1:]` the second."""
-    for is_oblivious in (False, True):
-        sizes = program.arguments(_open_sizes(program, int(is_oblivious)))
+def _export(program: Program, known: dict[str, Array], device: Any, size: int) -> Any:
+    """torch reasons about a size of 1 in two ways. `x[1:]` needs the first, an LSTM the second."""
+    examples = [
+        torch.zeros(
+            [n if isinstance(n, int) else size if axis else _EXAMPLE_SIZE for axis, n in axes],
+            dtype=FROM_NUMPY[dtype],
+            device=device,
+        )
+        for axes, dtype in [(enumerate(spec.shape), spec.dtype) for spec in program.specs]
+    ]
+    module, least = _as_module(program, examples, known), dict[str, int]()
+    for is_oblivious in (True, True, False):
+        sizes = program.arguments(_open_sizes(program, int(is_oblivious), least))
         try:
             with _config.patch(backed_size_oblivious=is_oblivious):
                 return torch.export.export(
@@ -88,22 +95,28 @@ def _export(module: Any, program: Program, examples: list[Array]) -> Any:
                 )
         except torch._dynamo.exc.UserError as error:
             failure = error
+        least |= {name: int(n) for name, n in _LEAST.findall(str(failure))}
     raise BackendError(
         "the exported function doesn't work for every size; give the schema a number in place of "
         f"the name that torch complains of: {str(failure).partition('Suggested')[0]}"
     ) from failure
 
 
-def _open_sizes(program: Program, least: int) -> list[dict[int, Any]]:
+def _open_sizes(program: Program, floor: int, least: dict[str, int]) -> list[dict[int, Any]]:
     """Give for each array the dimension that stands for each of its open sizes."""
     dimensions: dict[Any, Any] = {}
 
-    def dimension(key: Any) -> Any:
+    def dimension(key: Any, axis: int) -> Any:
         name = f"{key}_size" if isinstance(key, str) and key.isascii() else f"n{len(dimensions)}"
-        return dimensions.setdefault(key, torch.export.Dim(name, min=least))
+        smallest = least.get(name, floor) if axis else floor  # No window slides over a batch.
+        return dimensions.setdefault(key, torch.export.Dim(name, min=smallest))
 
     return [
-        {axis: dimension(n or (index, axis)) for axis, n in enumerate(shape) if type(n) is not int}
+        {
+            axis: dimension(n or (index, axis), axis)
+            for axis, n in enumerate(shape)
+            if type(n) is not int
+        }
         for index, (shape, *_) in enumerate(program.specs)
     ]
 

@@ -21,7 +21,10 @@ def conv(
         return None
     run = torch.conv2d if x.ndim == 4 else torch.conv3d
     weight, ends = _outputs_first(kernel).movedim(-1, 1), [before for before, _ in padding]
-    return run(x.movedim(-1, 1), weight, None, stride, ends, dilation, groups).movedim(1, -1)
+    x = x.movedim(-1, 1)
+    if torch.compiler.is_exporting():  # To follow the layout, torch would rule out sizes of 1.
+        x, weight = [y.clone(memory_format=torch.contiguous_format) for y in (x, weight)]
+    return run(x, weight, None, stride, ends, dilation, groups).movedim(1, -1)
 
 
 def _outputs_first(kernel: Array) -> Array:
