@@ -1,5 +1,6 @@
 """Modules that the hosting tests share. As a script, it is a DDP rank, or trains with Keras."""
 
+import copy
 import sys
 import tempfile
 import warnings
@@ -178,7 +179,117 @@ def training_resumes_exactly(keras):
     np.testing.assert_equal(pa.nest.leaves(ours), pa.nest.leaves(theirs))
 
 
+class Pair(pa.Module):
+    def __init__(self, a=1.0, b=2.0, frozen=""):
+        self.a = pa.variable([a], trainable="a" not in frozen)
+        self.b = pa.variable([b], trainable="b" not in frozen)
+
+    def __call__(self, x):
+        return x * self.a.value + self.b.value
+
+
+def around(keras, module):
+    return keras.Sequential([keras.Input((2,)), pa.as_keras(module)])
+
+
+def weights_keep_their_places_whatever_is_frozen(keras):
+    makers = [Pair]
+    if keras.backend.backend() == "tensorflow":
+        makers.append(lambda *x: Counting(pa.as_native(pa.convert(Pair(*x), "tensorflow"))))
+    for make in makers:
+        saved, loaded = around(keras, make(3.0, 5.0, "a")), around(keras, make(0.0, 0.0, "b"))
+        with tempfile.TemporaryDirectory() as folder:
+            saved.save_weights(path := f"{folder}/m.weights.h5")
+            loaded.load_weights(path)
+            with np.testing.assert_raises_regex(ValueError, "but the file has"):
+                around(keras, Dense(pa.variable(np.float32(np.eye(2))), "numpy")).load_weights(path)
+        np.testing.assert_allclose(loaded.predict(X, verbose=0), X * 3 + 5, rtol=1e-6)
+
+
+def numbered_weights_still_load(keras):
+    layer = pa.as_keras(Pair(frozen="a"))
+    layer.load_own_variables({"0": np.float32([5]), "1": np.float32([3])})
+    np.testing.assert_allclose(keras.ops.convert_to_numpy(layer(X)), X * 3 + 5, rtol=1e-6)
+
+
+def copies_are_independent(keras):
+    model = around(keras, Pair(3.0, 5.0, "a"))
+    [layer] = model.layers
+    wholes = [keras.models.clone_model(model), copy.deepcopy(model)]
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := f"{folder}/m.keras")
+        with np.testing.assert_raises_regex(Exception, "safe_mode=False"):
+            keras.models.load_model(path)
+        wholes.append(keras.models.load_model(path, safe_mode=False))
+    copies = [copy.deepcopy(layer), *[whole.layers[0] for whole in wholes]]
+    layer.set_weights([np.zeros(1), np.zeros(1)])
+    for each in copies:
+        assert (each.name, [x.name for x in each.trainable_weights]) == (layer.name, ["b"])
+        np.testing.assert_allclose(keras.ops.convert_to_numpy(each(X)), X * 3 + 5, rtol=1e-6)
+    layer.trainable = False
+    frozen = copy.deepcopy(layer)
+    assert not frozen.trainable_weights
+    frozen.trainable = True
+    assert [x.name for x in frozen.trainable_weights] == ["b"]
+
+
+class Masked(pa.Module):
+    def __init__(self, pools):
+        self.pools = pools
+
+    def __call__(self, x, mask=None):
+        xp = pa.array_namespace(x)
+        return xp.sum(xp.where(mask[..., None], x, 0.0), axis=1) if self.pools else x + 1
+
+
+def a_mask_arrives_and_goes_on_with_its_axes(keras):
+    layers, x = keras.layers, np.float32([[[1, 2], [9, 9]]])
+    for tail, expected in (
+        ([pa.as_keras(Masked(True))], [[1, 2]]),
+        ([pa.as_keras(Masked(False)), layers.GlobalAveragePooling1D()], [[2, 3]]),
+    ):
+        model = keras.Sequential([keras.Input((2, 2)), layers.Masking(9.0), *tail])
+        assert model.predict(x, verbose=0).tolist() == expected
+        assert getattr(model(x), "_keras_mask", None) is None
+
+
+class Ticking(pa.Module):
+    def __init__(self):
+        self.gain, self.calls = pa.variable(1.0), pa.variable(0.0, trainable=False)
+
+    def __call__(self, x):
+        self.calls.assign(self.calls.value + 1)
+        return x * self.gain.value
+
+
+def each_real_call_keeps_its_update(keras):
+    layer = pa.as_keras(Ticking())
+    fit(keras, layer, epochs=2)(X)
+    assert float(pa.convert(layer.module.calls.value, "numpy")) == 3
+
+
+def a_held_model_follows_training(keras):
+    if keras.backend.backend() == "torch":
+        nn = sys.modules["torch"].nn
+        inner = nn.Sequential(nn.Dropout(0.5), nn.BatchNorm1d(2, eps=1e-12))
+    else:
+        norm = keras.layers.BatchNormalization(epsilon=1e-12)
+        inner = keras.Sequential([keras.Input((2,)), keras.layers.Dropout(0.5), norm])
+    model = around(keras, Counting(inner))
+    for _ in range(2):
+        np.testing.assert_allclose(model.predict(X, verbose=0), X, rtol=1e-5)
+    trained = keras.ops.convert_to_numpy(model(X, training=True))
+    assert np.allclose(trained.mean(0), 0, atol=1e-5)
+    assert not np.allclose(trained, X, atol=0.1)
+
+
 KERAS_CHECKS = [
+    weights_keep_their_places_whatever_is_frozen,
+    numbered_weights_still_load,
+    copies_are_independent,
+    a_mask_arrives_and_goes_on_with_its_axes,
+    each_real_call_keeps_its_update,
+    a_held_model_follows_training,
     fit_trains_the_layer,
     fit_trains_held_models_and_keeps_statistics,
     a_held_layer_is_a_model,

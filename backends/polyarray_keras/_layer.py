@@ -1,14 +1,19 @@
 """A Keras layer that calls a Module."""
 
+import contextlib
 import inspect
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import keras
+from keras.src.backend.common.stateless_scope import in_stateless_scope
 
 import polyarray as pa
 from polyarray import nest
 from polyarray.backend import Guest
+from polyarray_keras._config import Packed, unpack
 from polyarray_keras._models import keras_backend
+from polyarray_keras._weights import NamedLayer, tracked, usable
 
 
 class _Plan:
@@ -16,12 +21,15 @@ class _Plan:
 
     def __init__(self, guest: Guest) -> None:
         self.leaves, self.structure = nest.flatten(guest.module)
-        self.takes_training = "training" in inspect.signature(guest.module.__call__).parameters
+        self.parameters = inspect.signature(guest.module.__call__).parameters
+        self.takes_mask = "mask" in self.parameters
+        self.paths = [name for name, _, _ in guest.variables()]
         self.weights: dict[int, Any] = {}
         """The weight that stands for each leaf that is a variable, by the leaf's index."""
 
 
-class ModuleLayer(keras.Layer):  # type: ignore[misc]
+@keras.saving.register_keras_serializable("polyarray")
+class ModuleLayer(NamedLayer):
     """Has a weight for each variable of a Module, and rebuilds it around them for each call."""
 
     def __init__(self, guest: Guest) -> None:
@@ -38,11 +46,11 @@ class ModuleLayer(keras.Layer):  # type: ignore[misc]
                 dtype=variable.dtype.name,
                 trainable=variable.trainable,
                 autocast=False,
-                name=_usable(name),
+                name=usable(name),
             )
             plan.leaves[index] = None
-        self.held = [_tracked(model) for model in guest.models().values()]
-        self.built = True
+        self.held = [tracked(model) for model in guest.models().values()]
+        self.supports_masking, self.built = plan.takes_mask, True
 
     def _rebuilt(self, values: dict[int, Any]) -> Any:
         leaves = [values.get(index, leaf) for index, leaf in enumerate(self._plan.leaves)]
@@ -59,37 +67,61 @@ class ModuleLayer(keras.Layer):  # type: ignore[misc]
             values = pa.convert(values, backend, copy=True)
         return self._rebuilt(values)
 
-    def call(self, inputs: Any, *args: Any, training: Any = None, **kwargs: Any) -> Any:
-        before = self._values()
-        module = self._rebuilt(before)
-        if self._plan.takes_training and training is not None:
+    def _paths(self) -> Iterable[tuple[str, Any]]:
+        return zip(self._plan.paths, self._plan.weights.values())
+
+    def call(
+        self, inputs: Any, *args: Any, training: Any = None, mask: Any = None, **kwargs: Any
+    ) -> Any:
+        plan, values = self._plan, self._values()
+        if in_stateless_scope() and keras_backend() != "tensorflow":
+            # As when Keras finds shapes by a made-up call, whose assignments must reach no weight.
+            frozen = [index for index, weight in plan.weights.items() if not weight.trainable]
+            values |= {index: keras.ops.copy(values[index]) for index in frozen}
+        module = self._rebuilt(values)
+        if "training" in plan.parameters and training is not None:
             kwargs["training"] = training
-        result = module(inputs, *args, **kwargs)
-        if keras_backend() == "jax":  # There an assignment, as to a statistic, replaces the array.
-            after = nest.leaves(module)
-            for index, weight in self._plan.weights.items():
-                if after[index] is not before[index]:
-                    weight.assign(after[index])
+        if plan.takes_mask and any(x is not None for x in keras.tree.flatten(mask)):
+            kwargs["mask"] = mask
+        with _in_mode(self.held, bool(training)):
+            result = module(inputs, *args, **kwargs)
+        after = nest.leaves(module)
+        for index, weight in plan.weights.items():
+            if after[index] is not values[index]:  # An assignment has replaced a plain array.
+                weight.assign(after[index])
         return result
 
+    def _set_mask_metadata(self, inputs: Any, outputs: Any, mask: Any) -> None:
+        """A mask goes on only with a result that still has its axes, unlike a pooled one."""
+        shape = getattr(mask, "shape", None)
+        leading = tuple(getattr(outputs, "shape", ()))[:-1]
+        if shape is not None and tuple(shape) == leading[: len(shape)]:
+            super()._set_mask_metadata(inputs, outputs, mask)
 
-def _usable(name: str) -> str:
-    """Keras refuses a slash in a weight's name, and on torch a dot."""
-    return name.replace("/", "_").replace(".", "_")
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "trainable": self.trainable, "module": Packed(self.module)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Any:
+        layer = pa.as_keras(unpack(config["module"]))
+        layer.name = config["name"]
+        if not config["trainable"]:
+            layer.trainable = False
+        return layer
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.from_config(self.get_config())
 
 
-def _tracked(model: Any) -> Any:
-    """Give a layer through which Keras trains a framework's own model, in place."""
-    if isinstance(model, keras.Layer):
-        return model
-    if keras_backend() == "torch":
-        return keras.layers.TorchModuleWrapper(model)
-    layer = keras.Layer()
-    hosting = pa.get_backend(keras_backend()).hosting
-    found = (hosting and hosting.models.variables_of(model)) or ()
-    layer.shared = [
-        keras.Variable(x, dtype=x.dtype.name, trainable=trainable, name=_usable(key))
-        for key, x, trainable in {id(entry[1]): entry for entry in found}.values()
-    ]
-    layer.built = True
-    return layer
+@contextlib.contextmanager
+def _in_mode(held: list[Any], training: bool) -> Iterator[None]:
+    """Switch torch's own modules for one call. Keras's layers find `training` by themselves."""
+    wrappers = [layer for layer in held if isinstance(layer, keras.layers.TorchModuleWrapper)]
+    before = [(part, part.training) for layer in wrappers for part in layer.module.modules()]
+    try:
+        for layer in wrappers:
+            layer.module.train(training)
+        yield
+    finally:
+        for part, was_training in before:
+            part.training = was_training
