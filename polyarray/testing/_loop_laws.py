@@ -40,6 +40,12 @@ class LoopLaws(Laws):
             for pred, expected in ((True, _ROWS * 2), (False, -_ROWS)):
                 self._assert_is(call(*self._native([np.array(pred), _ROWS])), expected)
 
+    def test_the_other_branch_of_cond_adds_nothing_to_a_gradient(self) -> None:
+        self._require("vjp")
+        gradient = pa.grad(lambda x: pa.cond(x > 0, self.backend.xp.sqrt, lambda own: -own, x))
+        for call in self._plain_and_compiled(gradient):
+            self._assert_is(call(self._native(np.array(-4, np.float32))), np.array(-1, np.float32))
+
     def test_while_loop_tests_before_each_step(self) -> None:
         def fn(x: Any) -> Any:
             return pa.while_loop(lambda own: own < 10, lambda own: own * 2, x)

@@ -110,6 +110,35 @@ class TransformLaws(Laws):
         _assert_close(value, np.float32(9))
         _assert_close(gradient, np.float32(3))
 
+    def test_a_gradient_passes_through_convert(self) -> None:
+        self._require("vjp")
+        gradient = pa.grad(lambda x: x * pa.convert(x, self.backend, copy=True))
+        self._assert_is(gradient(self._native(np.array(3, np.float32))), np.array(6, np.float32))
+
+    def test_a_traced_index_out_of_range_picks_no_row(self) -> None:
+        self._require("jit")
+        take, rows = pa.jit(pa.nest.take, fuse=False), self._native(np.array([10, 20], np.float32))
+        self._assert_is(
+            take(rows, self._native(np.array([1], np.int32))), np.array([20], np.float32)
+        )
+        try:
+            found = pa.convert(take(rows, self._native(np.array([5], np.int32))), "numpy")
+        except Exception:  # Each framework has an error of its own.
+            return
+        assert np.isnan(found).all()
+
+    def test_a_traced_array_says_so_and_has_no_device(self) -> None:
+        self._require("vjp")
+        backend, seen = self.backend, []
+
+        def fn(x: Any) -> Any:
+            seen.append((backend.is_traced(x), backend.device(x)))
+            return x * x
+
+        pa.grad(fn)(x := self._native(np.array(3, np.float32)))
+        assert seen == [(True, None)]
+        assert not backend.is_traced(x)
+
     def test_a_custom_gradient_is_used(self) -> None:
         self._require("vjp", "custom_vjp")
         xp, x = self.backend.xp, np.array([1, -2], np.float32)

@@ -40,6 +40,20 @@ class AlwaysAgrees(Loops):
         return if_true(arrays)
 
 
+class SelectsAfterBoth(Loops):
+    def cond(self, pred, if_true, if_false, arrays):
+        return [jax.numpy.where(pred, *pair) for pair in zip(if_true(arrays), if_false(arrays))]
+
+
+class ReadsTheNearestRow(type(JaxBackend.rows)):
+    def take(self, xp, array, indices, axis):
+        return jax.numpy.take(array, indices, axis, mode="clip")
+
+
+def copies_without_a_gradient(array, device, copy):
+    return Sound.to_device(jax.lax.stop_gradient(array), device, copy)
+
+
 class StepsFirst(Loops):
     def while_loop(self, go_on, step, carry):
         return super().while_loop(go_on, step, step(carry))
@@ -63,6 +77,10 @@ FAULTS = [
     ("loops", ScansOnlyForwards(), "scan_is_a_loop_in_either_direction"),
     ("loops", CutsTheGradient(), "a_gradient_reaches_what_a_loop_closes_over"),
     ("loops", AlwaysAgrees(), "cond_gives_the_chosen_branch"),
+    ("loops", SelectsAfterBoth(), "the_other_branch_of_cond_adds_nothing_to_a_gradient"),
+    ("rows", ReadsTheNearestRow(), "a_traced_index_out_of_range_picks_no_row"),
+    ("to_device", copies_without_a_gradient, "a_gradient_passes_through_convert"),
+    ("is_traced", lambda array: False, "a_traced_array_says_so_and_has_no_device"),
     ("loops", StepsFirst(), "while_loop_tests_before_each_step"),
     ("loops", SealsInSilence(), "no_gradient_passes_through_while_loop"),
 ]
