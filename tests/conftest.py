@@ -1,5 +1,6 @@
 """Sets the frameworks up. POLYARRAY_TEST_BACKENDS names those to test, if not all."""
 
+import contextlib
 import os
 
 import hypothesis
@@ -42,10 +43,13 @@ if "tensorflow" in FRAMEWORKS:
 if "torch" in FRAMEWORKS:
     import torch
 
-    # Inductor takes seconds for each function. The examples run it, in processes of their own.
+    # Inductor takes seconds for each function, and the suite has hundreds.
     torch.compiler.set_stance(
         force_backend=os.environ.get("POLYARRAY_TEST_TORCH_COMPILER", "eager")
     )
+
+WITH_INDUCTOR = ("test_contract", "test_differences", "test_one_answer", "test_transforms")
+"""The files whose tests get the compiler that users get. So do the examples, in their processes."""
 
 # Listing devices starts a framework, so it comes after the settings above.
 support.PLACES += [
@@ -64,3 +68,10 @@ def backend(request):
 @pytest.fixture(params=FRAMEWORKS)
 def framework(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _torchs_default_compiler(request):
+    is_wanted = "torch" in FRAMEWORKS and request.path.name.startswith(WITH_INDUCTOR)
+    with torch.compiler.set_stance("default") if is_wanted else contextlib.nullcontext():
+        yield
