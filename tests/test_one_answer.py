@@ -141,6 +141,7 @@ def test_loops_run_under_maps_of_maps(backend):
     assert plain(branch(x)) == [[-1, 3], [5, 2]]
     reset = pa.vmap(lambda xs: pa.scan(lambda c, x: (0.0, c + x), xs[0], xs)[1])
     assert plain(reset(x)) == [[2, 3], [10, 2]]
+    assert plain(pa.vmap(lambda xs: pa.scan(lambda c, x: (c, x), 0, xs)[1])(x[:, :0])) == [[], []]
 
 
 @pytest.mark.parametrize("inner", calls(doubled))

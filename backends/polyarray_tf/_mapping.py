@@ -42,8 +42,9 @@ def _map(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
     def in_turn(xs: list[Array]) -> list[Array]:
         return scan(row, [], xs, length, False)
 
-    # TensorFlow fails to vectorize a loop over no rows.
-    if length != 0 and (outputs := _vectorized(row, rows)) is not None:
+    # TensorFlow fails to vectorize a loop where an axis is empty.
+    is_empty = any(0 in x.shape for x in rows)
+    if not is_empty and (outputs := _vectorized(row, rows)) is not None:
         return outputs
     if tf.executing_eagerly():
         return trace(in_turn, [tf.TensorSpec(x.shape, x.dtype) for x in rows])(rows)
