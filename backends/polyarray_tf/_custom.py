@@ -16,10 +16,10 @@ from polyarray_tf._bodies import _is_zeros, is_inexact, unconverted
 from polyarray_tf._transforms import (
     TensorFlowDerivatives,
     customized,
-    may_be_recorded,
     tensors,
     vjp,
 )
+from polyarray_tf.xp._recording import may_be_recorded
 
 
 class CustomDerivatives(TensorFlowDerivatives):
