@@ -40,11 +40,13 @@ def _map(fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[
         return [tf.identity(output) for output in outputs]  # Brings an eager one into the graph.
 
     def in_turn(xs: list[Array]) -> list[Array]:
+        if length == 1:
+            return [y[None] for y in row([x[0] for x in xs])]
         return scan(row, [], xs, length, False)
 
-    # TensorFlow fails to vectorize a loop where an axis is empty.
-    is_empty = any(0 in x.shape for x in rows)
-    if not is_empty and (outputs := _vectorized(row, rows)) is not None:
+    # TensorFlow can't vectorize a loop where an axis is empty, and loses its gradient in one row.
+    is_vectorized = length != 1 and not any(0 in x.shape for x in rows)
+    if is_vectorized and (outputs := _vectorized(row, rows)) is not None:
         return outputs
     if tf.executing_eagerly():
         return trace(in_turn, [tf.TensorSpec(x.shape, x.dtype) for x in rows])(rows)

@@ -5,6 +5,7 @@ import collections
 import dis
 import functools
 import itertools
+import pathlib
 import sys
 import types
 from typing import Any, NamedTuple
@@ -160,8 +161,11 @@ def _is_library(package: str) -> bool:
     if package in sys.stdlib_module_names or package.split("_")[0] == "polyarray":
         return True
     module = sys.modules.get(package)
-    where = str(getattr(module, "__file__", None) or getattr(module, "__path__", ""))
-    if package == "__main__" or not any(x in where for x in ("site-packages", "dist-packages")):
+    where = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+    # An installer leaves its records beside a package, in whatever folder it is told to use.
+    beside = pathlib.Path(where).parent.parent.glob("*.dist-info") if "__init__" in where else ()
+    is_installed = "site-packages" in where or "dist-packages" in where or any(beside)
+    if package == "__main__" or not is_installed:
         return False
     return not any(
         package_of(value.__name__ if type(value) is types.ModuleType else value.__module__)

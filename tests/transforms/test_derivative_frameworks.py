@@ -351,3 +351,12 @@ def test_backward_flows_through_a_derivative_that_is_compiled_with_history():
     w = torch.tensor(1.0, requires_grad=True)
     pa.jit(pa.grad(lambda x: w * x * x), history=True)(torch.tensor(3.0)).backward()
     assert w.grad == 6
+
+
+def test_a_map_of_one_row_keeps_the_gradient_of_a_loop(framework):
+    def total(x):
+        cubes = pa.vmap(lambda xs: pa.scan(lambda c, x: (c, x * x * x), 0.0, xs)[1])(x[None])
+        return pa.array_namespace(x).sum(cubes)
+
+    x = pa.convert(np.float32([1, 2]), framework)
+    assert plain([pa.grad(total)(x), pa.jit(pa.grad(total))(x)]) == [[3, 12]] * 2
