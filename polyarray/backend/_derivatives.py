@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 class Derivatives:
     """The core builds every derivative from `Backend.vjp` and these."""
 
+    reruns: bool = False
+    """Whether a pullback calls the function again. The core then puts back all that it read."""
+
     def stop(self, backend: Backend, array: Array) -> Array:
         """Give the values of a floating array, with no gradient and in no memory that can change.
 

@@ -21,6 +21,7 @@ from polyarray.state import Variable
 from polyarray.transforms._binding import Binder, Call
 from polyarray.transforms._bodies import same_shape
 from polyarray.transforms._flat import FlatCall, Frame
+from polyarray.transforms._repeating import repeatable
 from polyarray.transforms._sources import Argnums, zero_if_number, zeros_like
 from polyarray.transforms._wrapping import check_callable, standing_for
 
@@ -35,7 +36,8 @@ class _Linearized:
         check_callable(fn)
         self.call, self.sources, backend = call, chosen.sources(call), call.backend
         flat = FlatCall(fn, call.frame(), backend)
-        self.outputs, self._pull = self.sources.backend.vjp(flat, call.arrays, self.sources.wanted)
+        run = repeatable(flat, call.table(), backend) if backend.derivatives.reruns else flat
+        self.outputs, self._pull = self.sources.backend.vjp(run, call.arrays, self.sources.wanted)
         self.sources.check_not_empty()
         self.frame, dtypes = flat.output, [backend.numpy_dtype(y.dtype) for y in self.outputs]
         self.floating = [index for index, dtype in enumerate(dtypes) if is_inexact(dtype)]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._tree import VARIABLES, Loan, Slot, Table, current_loan
-from polyarray.backend import Array, Backend, numeric_owner
+from polyarray.backend import Array, Backend, FlatFunction, numeric_owner
 from polyarray.transforms._closure import LARGE
 from polyarray.transforms._effects import is_alone
 
@@ -69,6 +69,17 @@ class Snapshot:
         if outer is not None:  # A trace around this call learns from them too.
             outer.read |= loan.read
             outer.opened |= loan.opened
+
+
+def repeatable(fn: FlatFunction, table: Table, backend: Backend) -> FlatFunction:
+    """Give a function that finds the table as it is now, whenever it is called."""
+    snapshot = Snapshot(table, backend)
+
+    def run(arrays: list[Array]) -> list[Array]:
+        with snapshot.restored(snapshot.arrays):
+            return fn(arrays)
+
+    return run
 
 
 def _may_be_tracked(array: Any, backend: Backend) -> bool:
