@@ -1,13 +1,13 @@
 """Says what each leaf of a structure is to training."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Collection, Hashable, Iterator
+from typing import Any, Literal
 
 from polyarray._errors import Path
 from polyarray._tree._folds import paths
 from polyarray._tree._kinds import FOREIGN, MODULE, OBJECT, STATIC, VARIABLE
 from polyarray._tree._nodes import FROZEN, Raw, keys_of, static_value
-from polyarray.backend import hosting_of, load_backend, runs_at_trace_time
+from polyarray.backend import hosting_of, load_backend, runs_at_trace_time, traced_as
 
 Role = Literal["free", "module", "object", "trainable", "frozen"]
 
@@ -21,6 +21,7 @@ def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list
     if node is None:
         return [around]
     kind = node[0]
+    still: Collection[Hashable] = ()
     if kind == VARIABLE:
         return ["trainable" if node[3][1] else "frozen"]
     if kind in (MODULE, OBJECT):
@@ -29,9 +30,12 @@ def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list
         own = _role_of(node[1], node[3][2])
         if own == "frozen" or (own == "trainable" and around != "object"):
             around = own
-    found = []
-    for child in node[4]:
-        found += roles(child, around, in_objects)
+        if own == "trainable":
+            still = _frozen_keys(node[1], node[3][1].value, node[3][2])
+    found: list[Role] = []
+    for index, child in enumerate(node[4]):
+        inner = roles(child, around, in_objects)
+        found += ["frozen"] * len(inner) if still and keys_of(node)[index] in still else inner
     if kind in (MODULE, OBJECT) and FROZEN in node[2]:
         marks = node[4][node[2].index(FROZEN)]
         frozen = static_value(marks) if marks and marks[0] == STATIC else ()
@@ -42,6 +46,11 @@ def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list
 @runs_at_trace_time
 def _role_of(cls: type, backend: str) -> Literal["trainable", "frozen", "tie"] | None:
     return hosting_of(load_backend(backend)).models.role_of(cls)
+
+
+@traced_as(lambda cls, aux, backend: ())
+def _frozen_keys(cls: type, aux: Any, backend: str) -> Collection[Hashable]:
+    return hosting_of(load_backend(backend)).models.frozen_keys(cls, aux)
 
 
 def model_ties(node: Raw, path: Path = ()) -> Iterator[Path]:

@@ -1,6 +1,6 @@
 """What a backend may say about its framework's own models."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from polyarray._errors import BackendError
@@ -80,6 +80,13 @@ class Models:
         A `"tie"` is an empty container that stands for a variable which came earlier.
         """
         return None
+
+    def frozen_keys(self, cls: type, aux: Any) -> Collection[Hashable]:
+        """Name the children that a `"trainable"` container itself keeps out of training.
+
+        `aux` is what `Nest.flatten` gave for it.
+        """
+        return ()
 
     def cell_of(self, container: object) -> Cell | None:
         """Give the cell of an object that holds one array, and is changed in place to assign it."""

@@ -63,6 +63,12 @@ def cell_of(value: Any) -> Cell | None:
     return next(filter(None, found), None)
 
 
+def _is_dict_layer(part: Any) -> bool:
+    return isinstance(part, dict) and any(
+        hosting_of(backend).models.role_of(type(part)) for _, backend in active_backends()
+    )
+
+
 class _Place:
     """An array below a Module, a dict or a list. Writing rebuilds the containers in between."""
 
@@ -99,6 +105,8 @@ class Way(NamedTuple):
     """Its path from there."""
     path: Path
     """Its path in the tree, or that of the framework's variable that holds it."""
+    name: str | None = None
+    """Its dotted path in the Module, if it is in a layer that is a dict."""
 
 
 class Linker:
@@ -126,9 +134,11 @@ class Linker:
         module, inner = parts[depth], path[depth:]
         if (cell := cell_of(parts[-2])) is not None:
             return Way(cell, module, inner, path[:-1])
-        place = _Place(module, inner, parts[-1])
+        # A layer that is a dict is written in place, so that whoever else holds it sees the change.
+        last = max([depth, *[i for i in range(depth, len(path)) if _is_dict_layer(parts[i])]])
+        place = _Place(parts[last], path[last:], parts[-1])
         cell = self._cells.setdefault((id(module), inner), Cell(place, place.read, place.write))
-        return Way(cell, module, inner, path)
+        return Way(cell, module, inner, path, ".".join(map(str, inner)) if last > depth else None)
 
 
 class Link(NamedTuple):
@@ -153,7 +163,7 @@ def find_links(tree: Any, leaves: list[Any], node: Node, held: Collection[int]) 
         if backend is None or (dtype := backend.numpy_dtype(leaves[index].dtype)) is None:
             continue
         way = linker.way_to(all_paths[index])
-        variable = borrow(way.cell, None, around[index] == "trainable" and is_inexact(dtype))
+        variable = borrow(way.cell, way.name, around[index] == "trainable" and is_inexact(dtype))
         first = firsts.setdefault(id(way.cell.holder), Link(variable, index, way))
         links.append(Link(first.variable, index, way))
     return links
