@@ -1,0 +1,5 @@
+"""The MLX backend."""
+
+from polyarray_mlx._backend import MlxBackend
+
+__all__ = ["MlxBackend"]

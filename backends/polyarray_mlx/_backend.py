@@ -1,0 +1,75 @@
+"""Arrays and devices in MLX, and the parts that make up its backend."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import mlx.core as mx
+
+from polyarray import Backend
+from polyarray.backend import Array, DType, HostArray
+from polyarray_mlx import _arrays, _derivatives, _tracing, _transforms
+from polyarray_mlx._generator import MlxGenerator
+from polyarray_mlx._kernels import MlxKernels
+from polyarray_mlx._models import MlxHosting, MlxNest
+from polyarray_mlx._namespace import namespace
+from polyarray_mlx._rows import MlxRows
+
+_CPU = "cpu"  # MLX's own devices raise when they are compared with `None`.
+
+
+def _is_cpu(device: Any) -> bool:
+    return bool(device == (mx.cpu if isinstance(device, (mx.Device, mx.DeviceType)) else _CPU))
+
+
+class MlxBackend(Backend):
+    name = "mlx"
+    xp = namespace
+    nest = MlxNest()
+    hosting = MlxHosting()
+    kernels = MlxKernels()
+    generator = MlxGenerator()
+    rows = MlxRows()
+    loops = _transforms.MlxLoops()
+    derivatives = _derivatives.MlxDerivatives()
+
+    is_traced = staticmethod(_tracing.is_traced)
+    jit = staticmethod(_transforms.jit)
+    call = staticmethod(_transforms.call)
+    vmap = staticmethod(_transforms.vmap)
+    vjp = staticmethod(_derivatives.vjp)
+    custom_vjp = staticmethod(_derivatives.call_foreign)
+    from_host = staticmethod(_arrays.from_host)
+
+    def is_array_type(self, cls: type) -> bool:
+        return issubclass(cls, mx.array)
+
+    def numpy_dtype(self, native: Any) -> DType | None:
+        return _arrays.NUMPYS[native] if isinstance(native, mx.Dtype) else None
+
+    def native_dtype(self, dtype: DType) -> Any:
+        return _arrays.NATIVE.get(dtype)
+
+    def to_host(self, array: Array) -> tuple[HostArray, bool]:
+        return _arrays.to_host(array), True
+
+    def devices(self) -> dict[str, Any]:
+        # An array has no device. MLX's default stream says where each operation runs.
+        return {"cpu:0": _CPU}
+
+    def device(self, array: Array) -> Any:
+        return None if self.is_traced(array) else _CPU
+
+    def device_name(self, device: Any) -> str | None:
+        return "cpu:0" if _is_cpu(device) else None
+
+    def on_one_device(self, arrays: list[Array]) -> bool:
+        return True
+
+    def to_device(self, array: Array, device: Any, copy: bool) -> Array:
+        if device is not None and not _is_cpu(device):
+            raise TypeError("an MLX array has no device; choose one with mx.stream")
+        # MLX has no operation that only copies, and a selection keeps every bit.
+        return mx.contiguous(mx.where(True, array, mx.zeros_like(array))) if copy else array
+
+    def modes(self) -> Hashable:
+        return str(mx.default_device())
