@@ -57,7 +57,7 @@ def test_a_name_is_read_in_any_case_and_by_its_alias(backend):
 
 
 def test_an_unknown_name_lists_the_choices():
-    with pytest.raises(pa.BackendError, match="'mxnet'; choose from jax, numpy, tensorflow, torch"):
+    with pytest.raises(pa.BackendError, match="'mxnet'; choose from jax, mlx, numpy, tensorflow"):
         pa.get_backend("mxnet")
     with pytest.raises(pa.BackendError, match="found module"):
         pa.get_backend(np)
