@@ -177,7 +177,7 @@ class Table:
     def _may_be_read(self, parent: Slot, part: Part) -> bool:
         name, value = part[:2]
         if name in self.names.tallies:
-            return not isinstance(value, _TALLIES)
+            return callable(value) or not isinstance(value, _TALLIES)  # A layer may be a dict.
         is_code = isinstance(value, (type, types.ModuleType, types.FunctionType, property))
         is_scope = isinstance(parent.value, (type, types.ModuleType, types.FunctionType))
         if is_scope and str(name).startswith(("__", "_abc_")):
