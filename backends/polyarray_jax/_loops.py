@@ -66,9 +66,6 @@ class JaxLoops(Loops):
         first = _and(live_rows.get(), go_on(carry)[0])
         return list(jax.lax.while_loop(lambda own: own[0], advance, [first, *carry]))[1:]
 
-    def is_recording(self) -> bool:
-        return isinstance(jnp.logical_not(False), jax.core.Tracer)
-
     def seal(self, arrays: list[Array]) -> list[Array]:
         def backward(_: None, cotangents: list[Array]) -> tuple[None]:
             if not all(isinstance(cotangent, SymbolicZero) for cotangent in cotangents):

@@ -41,9 +41,6 @@ class TensorFlowLoops(Loops):
         )
         return list(last)
 
-    def is_recording(self) -> bool:
-        return not tf.executing_eagerly()
-
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         return tensors(fn(tensors(arrays)))
 

@@ -39,9 +39,6 @@ class TorchLoops(Loops):
 
         return _recorded.while_loop(go_on, step, carry)
 
-    def is_recording(self) -> bool:
-        return is_recording()
-
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         # Copies, so that a function that writes in place fails before it harms the caller's data.
         return [output.clone() for output in call_pure(fn, [array.clone() for array in arrays])]

@@ -44,10 +44,6 @@ class Loops:
         """Give the last carry. `go_on` gives a list of one bool scalar."""
         return None
 
-    def is_recording(self) -> bool:
-        """Tell whether operations go into a graph, which may be run again."""
-        return False
-
     def call(self, fn: FlatFunction, arrays: list[Array]) -> list[Array]:
         """Run one step for Python's loop, so that nothing writes to `arrays` or shares them."""
         return fn(arrays)
