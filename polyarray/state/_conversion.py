@@ -124,7 +124,8 @@ def _with_own_models(
 ) -> tuple[Node, list[Any]]:
     """Copy the framework's own models and optimizers, around any new variables that they share."""
     state_of = hosting_of(target).models.state_of
-    held = [x for x in inventory.objects if state_of(x) is not None]
+    bare = {id(x) for x in inventory.leaves if owner(type(x)) is None and cell_of(x)}  # As arrays.
+    held = [x for x in inventory.objects if id(x) not in bare and state_of(x) is not None]
     for path, variable in inventory.in_objects().items():
         if owner(type(variable.value)) is not target:
             raise ConversionError(

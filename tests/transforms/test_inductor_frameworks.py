@@ -124,10 +124,10 @@ def test_a_repeated_call_still_checks_the_layout_of_an_operators_result():
         compiled(x)
 
 
-def test_a_tensor_that_only_a_repeated_call_was_given_still_warns():
+def test_a_tensor_that_only_a_repeated_call_was_given_is_still_guarded():
     compiled, (w, x) = pa.jit(layer), operands(0)
     for _ in range(3):
         parameter = torch.nn.Parameter(w.clone())
         y = compiled(parameter, x)
-    with pytest.warns(UserWarning, match="history=True"):
+    with pytest.raises(pa.BackendError, match="history=True"):
         (y.sum() + parameter.sum()).backward()
