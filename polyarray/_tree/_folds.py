@@ -47,9 +47,16 @@ def variable_places(node: Node) -> set[int]:
     return {index for index, place in enumerate(found) if place is not None}
 
 
+_last_freed: list[tuple[Raw, list[int], Raw]] = [(None, [0], None)]
+"""The work for the latest tree of plain containers, since a buffer is sampled at every step."""
+
+
 def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Node]:
     """Give the leaves and node of a tree in which each Variable outside a Module is its array."""
-    given, kept = itertools.count(), []
+    last, kept, root = _last_freed[0]
+    if node == last:
+        return [leaves[index] for index in kept], root
+    given, kept, kinds = itertools.count(), [], set()
     firsts: dict[int, int] = {}
     settings: dict[int, Raw] = {}
 
@@ -57,6 +64,7 @@ def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Nod
         if part is not None and part[0] in (STATIC, METHOD):
             return part
         if part is not None and part[0] < VARIABLE:
+            kinds.add(part[0])
             is_free &= part[0] not in (MODULE, OBJECT)
             return (*part[:4], tuple([visit(child, is_free) for child in part[4]]))
         index = next(given) if _is_leaf(part) else part[3]
@@ -69,6 +77,8 @@ def without_free_variables(node: Raw, leaves: list[Any]) -> tuple[list[Any], Nod
         return None if is_free else own
 
     root = visit(node, True)
+    if kinds <= {DICT, LIST, TUPLE}:
+        _last_freed[0] = node, kept, root
     return [leaves[index] for index in kept], root
 
 
