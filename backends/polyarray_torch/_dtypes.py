@@ -16,6 +16,8 @@ TO_NUMPY = {
     **EXTRA_DTYPES,
 }
 FROM_NUMPY = {dtype: native for native, dtype in TO_NUMPY.items()}
+SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+"""What stands in for each dtype that few kernels take."""
 
 
 def from_host(host: HostArray) -> Array:

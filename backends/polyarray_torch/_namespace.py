@@ -10,7 +10,7 @@ import torch
 from array_api_compat.torch import linalg
 
 from polyarray.backend import Array, Mends
-from polyarray_torch._dtypes import EXTRA_DTYPES, from_host
+from polyarray_torch._dtypes import EXTRA_DTYPES, SIGNED, from_host
 
 _HOME = f"{__name__}:namespace"
 _NARROW = (torch.int8, torch.int16, torch.int32, torch.uint8, torch.uint16, torch.uint32)
@@ -98,7 +98,12 @@ def _named(function: Callable[..., Array], like: Any) -> Callable[..., Array]:
 
 def where(condition: Array, x1: Any, x2: Any, /) -> Array:
     """`x1` where `condition` holds and `x2` elsewhere."""
-    return compat.where(condition, *_promoted(x1, x2))
+    x1, x2 = _promoted(x1, x2)
+    dtype = getattr(x1, "dtype", None)
+    if dtype in SIGNED and getattr(x2, "dtype", None) is dtype:  # No kernel before torch 2.13.
+        signed = SIGNED[dtype]
+        return torch.where(condition, x1.to(signed), x2.to(signed)).to(dtype)
+    return compat.where(condition, x1, x2)
 
 
 def floor_divide(x1: Any, x2: Any, /) -> Array:

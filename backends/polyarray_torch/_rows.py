@@ -7,12 +7,11 @@ import torch
 
 from polyarray.backend import Array, HostArray, Rows
 from polyarray_torch import _modes
-from polyarray_torch._dtypes import from_host
+from polyarray_torch._dtypes import SIGNED, from_host
 from polyarray_torch._layouts import overlap, sizes_if_alike
 
 _PLAIN = frozenset(_modes.PLAIN)
 _HOST = _PLAIN | {np.ndarray}
-_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 """Few kernels take these dtypes, and a cast to these others and back loses nothing."""
 
 
@@ -79,7 +78,7 @@ def _are_plain(arrays: list[Array]) -> bool:
 
 
 def _signed(array: Array) -> Array:
-    return array.to(_SIGNED[array.dtype]) if array.dtype in _SIGNED else array
+    return array.to(SIGNED[array.dtype]) if array.dtype in SIGNED else array
 
 
 def _writing(variables: list[Array]) -> Any:
@@ -93,7 +92,7 @@ def _write(arrays: list[Array], indices: Array, values: list[Any]) -> None:
         tensors = [from_host(x) if type(x) is np.ndarray else x for x in values]
         copies = [x.to(array.device, copy=True) for array, x in zip(arrays, tensors)]
         for array, copy in zip(arrays, copies):
-            bits = _SIGNED.get(array.dtype, array.dtype)
+            bits = SIGNED.get(array.dtype, array.dtype)
             array.view(bits).index_put_((indices.to(array.device),), copy.view(bits))
 
 
