@@ -9,7 +9,11 @@ from polyarray._tree._align import (
     with_article as with_article,
 )
 from polyarray._tree._carrying import Carrier as Carrier, Objects as Objects
-from polyarray._tree._code import NAMESPACES as NAMESPACES, is_library as is_library
+from polyarray._tree._code import (
+    NAMESPACES as NAMESPACES,
+    is_library as is_library,
+    package_of as package_of,
+)
 from polyarray._tree._cutting import cut_down as cut_down
 from polyarray._tree._engine import (
     accelerator as accelerator,

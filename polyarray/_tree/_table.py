@@ -182,9 +182,10 @@ class Table:
         is_scope = isinstance(parent.value, (type, types.ModuleType, types.FunctionType))
         if is_scope and str(name).startswith(("__", "_abc_")):
             return False
+        if not (is_scope and is_code):
+            return True
         # A computed name for code has a piece in some string, as `f"_{self.kind}_loss"` has.
-        pieces = (x for x in self._texts | self.names.texts if len(x) > 2)
-        return not (is_scope and is_code) or any(piece in name for piece in pieces)
+        return any(len(x) > 2 and x in name for x in itertools.chain(self._texts, self.names.texts))
 
     def _open(self, slot: Slot) -> None:
         value, cls = slot.value, type(slot.value)

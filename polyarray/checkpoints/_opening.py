@@ -13,6 +13,7 @@ from polyarray._tree import (
     engine,
     is_library,
     node_of,
+    package_of,
     part_of,
     parts_of,
     python_engine,
@@ -55,7 +56,7 @@ def opened(value: Any) -> Container | None:
 
 
 def is_frameworks(cls: type) -> bool:
-    package = str(cls.__module__).partition(".")[0].partition("_")[0]
+    package = package_of(cls.__module__).partition("_")[0]
     return package in ("polyarray", "keras", "jaxlib", *[name for name, _ in active_backends()])
 
 
@@ -64,7 +65,7 @@ def is_plain(cls: Any) -> bool:
     if cls is types.SimpleNamespace or class_name(cls) == "argparse:Namespace":
         return True
     for base in cls.__mro__[:-1]:
-        is_standard = str(base.__module__).partition(".")[0] in sys.stdlib_module_names
+        is_standard = package_of(base.__module__) in sys.stdlib_module_names
         is_made = isinstance(vars(base).get("__new__"), types.BuiltinFunctionType)  # In C.
         has_init = not {"__init__", "__new__"}.isdisjoint(vars(base))
         if "__del__" in vars(base) or is_made or (is_standard and (has_init or base is cls)):

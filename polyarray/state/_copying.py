@@ -18,7 +18,7 @@ def deep_copy(module: Any, memo: dict[int, Any]) -> Any:
     callables = [x for key, x in parts.items() if callable(x) and key not in state]
     fresh = [x for x in callables if id(x) not in memo]
     table = Table(*fresh, reach="own code", ends=state)
-    ways = [slot for slot in _ways_to(state, table) if slot.parent is not None]
+    ways = _ways_to(state, table)
     # `copy` passes code through, so a function's own cells are the only places that can change.
     code = (types.FunctionType, types.ModuleType, type)
     held = [(slot.parent.value, slot) for slot in ways if slot.parent is not None]

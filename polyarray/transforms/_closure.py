@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import functools
+import math
 import operator
 import sys
 import types
@@ -19,6 +20,7 @@ from polyarray._tree import (
     Table,
     container_kind,
     engine,
+    package_of,
     register_own,
     same_objects,
 )
@@ -107,7 +109,7 @@ class Closure:
             is_nest = container_kind(cls) or cls.__eq__ is not object.__eq__
             return cls if is_nest else (cls, _Identity(value))
         # Only these are sure to equal themselves.
-        is_value = slot.role == "number" or str(cls.__module__).partition(".")[0] in _VALUE_PACKAGES
+        is_value = slot.role == "number" or package_of(cls.__module__) in _VALUE_PACKAGES
         if is_value and cls.__hash__ is None:  # It may change in place, as a bytearray does.
             self._constants.append(slot)
         return Static(value) if is_value and cls.__eq__ is not object.__eq__ else _Identity(value)
@@ -275,7 +277,7 @@ def _contents(slot: Slot) -> Static:
 def _size_of(array: Array, backend: Backend) -> int:
     dtype, shape = backend.numpy_dtype(array.dtype), backend.shape(array) or ()
     sizes = [size for size in shape if type(size) is int]
-    return functools.reduce(operator.mul, sizes, 1 if dtype is None else dtype.itemsize)
+    return math.prod(sizes) * (1 if dtype is None else dtype.itemsize)
 
 
 def form_of(array: Array) -> Hashable:

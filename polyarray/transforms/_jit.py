@@ -8,7 +8,6 @@ from typing import Any, ParamSpec, TypeVar
 from polyarray._tree import current_loan, loans
 from polyarray.backend import Array, Options
 from polyarray.transforms._binding import Binder
-from polyarray.transforms._cache import Cache
 from polyarray.transforms._flat import FlatCall, frame_of
 from polyarray.transforms._traces import Trace, Traces
 from polyarray.transforms._wrapping import bound_module, options_of, standing_for
@@ -39,7 +38,7 @@ def jit(
     if module is not None:
         return types.MethodType(jit(function, fuse=fuse, history=history), module)
     bind, options = Binder(fn), options_of(fuse, history)
-    traces = Traces(Cache())
+    traces = Traces()
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:

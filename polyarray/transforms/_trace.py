@@ -8,7 +8,6 @@ from polyarray._errors import BackendError, ConversionError, located
 from polyarray._tree import count_leaves, current_loan, match
 from polyarray.backend import Array, BackendLike, Options, Spec, cast, dtype_of, get_backend, owner
 from polyarray.schema import NestSchema, schema_layout
-from polyarray.transforms._cache import Cache
 from polyarray.transforms._closure import Closure
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._reach import Reach, Walker
@@ -38,7 +37,7 @@ def trace(
     """
     named = standing_for(fn)
     target = get_backend(backend)
-    options, traces = options_of(history=history), Traces(Cache())
+    options, traces = options_of(history=history), Traces()
     schema = NestSchema({"args": schemas, "kwargs": {}})
     node, places, specs = schema_layout(schema, target)
     frame = Frame(node, [None] * count_leaves(node), places)

@@ -72,7 +72,8 @@ class Trace:
             return Closure(reach.walk(*self.flat.frame[:2]), self._backend, before.lends)
 
         after = before if before.table.holds() and before.is_current() else now()
-        is_kept = after.users_part() == before.users_part() and not before.table.iterates
+        is_unchanged = after is before or after.users_part() == before.users_part()
+        is_kept = is_unchanged and not before.table.iterates
         if reach.walker.learn(loan, before.table):
             after = now()
             if after.layout() != before.layout():
@@ -110,8 +111,8 @@ def traced(reach: Reach, frame: Frame, backend: Backend, lends: Lends, start: St
 class Traces:
     """The traces of one function, by the kind of call and the state that it reaches."""
 
-    def __init__(self, cache: Cache) -> None:
-        self._cache = cache
+    def __init__(self) -> None:
+        self._cache = Cache()
         self._lends = Lends.ALL
         self._in_a_row = 0
         self._last: dict[Path, Any] = {}
