@@ -60,6 +60,7 @@ def _group(meeting: Meeting) -> Group:
     return Group(rank, size, lambda vector: meeting.in_time(lambda: add(vector)), _stage)
 
 
-def _stage(fn: FlatFunction, vectors: list[Array], lengths: list[int]) -> list[Array]:
+def _stage(fn: FlatFunction, parts: list[list[Array]], lengths: list[int]) -> list[Array]:
+    vectors = [jax.numpy.concat(arrays, axis=None) for arrays in parts]
     results = [jax.ShapeDtypeStruct((length,), x.dtype) for x, length in zip(vectors, lengths)]
     return list(jax.pure_callback(fn, results, vectors))

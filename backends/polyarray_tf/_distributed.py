@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from polyarray.backend import Array, FlatFunction, Group, Meeting
+from polyarray_tf import xp
 from polyarray_tf._private import joined_tasks
 from polyarray_tf.xp._recording import may_be_recorded
 from polyarray_torchrun import free_port, listening_address
@@ -76,11 +77,12 @@ def _group(meeting: Meeting, tasks: list[tuple[str, int]]) -> Group:
     return Group(tasks.index((own.job, own.task)), len(tasks), add, _stage, _guard)
 
 
-def _stage(fn: FlatFunction, vectors: list[Array], lengths: list[int]) -> list[Array]:
+def _stage(fn: FlatFunction, parts: list[list[Array]], lengths: list[int]) -> list[Array]:
     def call(*given: Array) -> list[Array]:
         # These name the CPU as it was called before the group was made, which is now an error.
         return fn([tf.identity(x) for x in given])
 
+    vectors = [xp.concat(arrays, axis=None) for arrays in parts]
     results = tf.py_function(call, vectors, [x.dtype for x in vectors], _STAGED)
     results = [tf.ensure_shape(x, [length]) for x, length in zip(results, lengths)]
     return [tf.raw_ops.PreventGradient(input=x, message=str(Group.refusal())) for x in results]

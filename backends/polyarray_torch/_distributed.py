@@ -38,16 +38,16 @@ def connect(meeting: Meeting) -> Group | None:
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
 
     def add(vector: Array) -> Array:
-        total = vector.detach().clone()
-        dist.all_reduce(total, group=group)
+        dist.all_reduce(total := vector.detach(), group=group)
         return total
 
     return Group(dist.get_rank(), dist.get_world_size(), add, _stage, _guard)
 
 
-def _stage(fn: FlatFunction, vectors: list[Array], lengths: list[int]) -> list[Array]:
+def _stage(fn: FlatFunction, parts: list[list[Array]], lengths: list[int]) -> list[Array]:
     _staged[number := next(_numbers)] = fn
-    return list(_operator()(number, vectors, lengths))
+    arrays = list(itertools.chain.from_iterable(parts))
+    return list(_operator()(number, arrays, list(map(len, parts)), lengths))
 
 
 def has_collective(module: Any) -> bool:
@@ -56,13 +56,17 @@ def has_collective(module: Any) -> bool:
 
 @functools.cache
 def _operator() -> Any:
-    def run(number: int, vectors: list[Array], lengths: list[int]) -> list[Array]:
+    def run(number: int, arrays: list[Array], counts: list[int], lengths: list[int]) -> list[Array]:
+        # Joined in here, since an operator may neither write to its operands nor return them.
+        rest = (x.reshape(-1) for x in arrays)
+        vectors = [torch.cat(list(itertools.islice(rest, count))) for count in counts]
         return [convert(y, "torch").to(x.device) for x, y in zip(vectors, _staged[number](vectors))]
 
-    def describe(number: int, vectors: list[Array], lengths: list[int]) -> list[Array]:
-        return [x.new_empty(length) for x, length in zip(vectors, lengths)]
+    def describe(_: int, arrays: list[Array], counts: list[int], lengths: list[int]) -> list[Array]:
+        ends = itertools.accumulate(counts)
+        return [arrays[end - 1].new_empty(length) for end, length in zip(ends, lengths)]
 
-    schema = "(int number, Tensor[] vectors, int[] lengths) -> Tensor[]"
+    schema = "(int number, Tensor[] arrays, int[] counts, int[] lengths) -> Tensor[]"
     operator = torch.library.custom_op("polyarray::exchange", run, mutates_args=(), schema=schema)
     operator.register_fake(describe)
     operator.register_autograd(_Refusing.backward)

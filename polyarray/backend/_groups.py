@@ -44,7 +44,7 @@ class Group(NamedTuple):
     rank: int
     size: int
     add: Callable[[Array], Array]
-    stage: Callable[[FlatFunction, list[Array], list[int]], list[Array]]
+    stage: Callable[[FlatFunction, list[list[Array]], list[int]], list[Array]]
     guard: Callable[[Array, Array], Array] = lambda result, source: result
 
     @staticmethod

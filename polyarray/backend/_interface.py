@@ -318,10 +318,11 @@ class Backend(ABC):
         process, or take longer than the meeting's timeout; any exception will do. In the group:
 
         - `add(vector)` sums a 1-D int32 or float32 array over the processes, which all give one
-          length, and leaves it as it is. All get the same bits, in a NumPy array or the backend's.
-        - `stage(fn, vectors, lengths)` puts a call of `fn(vectors)` in the running `jit`, and gives
-          its results: 1-D, of these lengths, in the dtypes of `vectors`, and maybe NumPy arrays.
-          Each compiled call that needs one of them calls `fn` once, and nothing else does.
+          length, and may write to it. All get the same bits, in a NumPy array or the backend's.
+        - `stage(fn, parts, lengths)` joins each list of arrays into a vector that `add` may take,
+          puts a call of `fn(vectors)` in the running `jit`, and gives its results: 1-D, of these
+          lengths, in the dtypes of `vectors`, and maybe NumPy arrays. Each compiled call that needs
+          one of them calls `fn` once, and nothing else does.
         - `guard(result, source)`, if eager arrays have a history, gives `result` one that leads to
           `source`. A gradient that reaches it, or a result of `stage`, raises `Group.refusal()`.
         """

@@ -11,7 +11,7 @@ from polyarray.backend import (
     DType,
     HostArray,
     dtype_limits,
-    host_backend,
+    framework,
     host_values,
     is_inexact,
     move,
@@ -44,11 +44,11 @@ class Exchange:
         """Give the result for each operand."""
         for index, operand in operands.items():
             self._shapes.setdefault(operand.dtype, {})[index] = operand.shape
-        homes, vectors = [], []
+        homes, parts = [], []
         results: dict[int, Array] = {}
         for dtype, shapes in self._shapes.items():
             own = [operands[index] for index in shapes]
-            first = next((x for x in own if x.home is not host_backend()), own[0])
+            first = next((x for x in own if framework(x.home)), own[0])
             homes.append(home := first.home)
             arrays = [
                 x.array if x.home is home else place_with(move(x.array, home), home, first.array)
@@ -56,14 +56,15 @@ class Exchange:
             ]
             if self._is_added(dtype):  # The spare zero, on the device of the others.
                 arrays.append(home.xp.sum(home.xp.reshape(arrays[0], (-1,))[:0]))
-            vectors.append(home.xp.concat(arrays, axis=None))
-        totals = self._run(vectors) if chain is None else self._stage(chain, vectors)
-        for (dtype, shapes), home, vector, total in zip(
-            self._shapes.items(), homes, vectors, totals
-        ):
-            total = place_with(move(total, home), home, vector)
+            parts.append(arrays)
+        if chain is None:
+            totals = self._run([home.xp.concat(x, axis=None) for home, x in zip(homes, parts)])
+        else:
+            totals = self._stage(chain, parts)
+        for (dtype, shapes), home, arrays, total in zip(self._shapes.items(), homes, parts, totals):
+            total = place_with(move(total, home), home, arrays[0])
             if self._name == "mean" and is_inexact(dtype):
-                total = np.array(total) if home is host_backend() else total  # It may be read-only.
+                total = total if framework(home) else np.array(total)  # It may be read-only.
                 total /= self._peers.group.size
             pieces = [self._front + x for x in shapes.values()] + [()] * self._is_added(dtype)
             results.update(zip(shapes, split(home, total, pieces)))
@@ -79,7 +80,7 @@ class Exchange:
             total = self._peers.begin(self._terms, floats)
             return [total if x is floats else self._on_host(x, dtype) for dtype, x in given.items()]
 
-    def _stage(self, chain: Chain, vectors: list[Array]) -> list[Array]:
+    def _stage(self, chain: Chain, parts: list[list[Array]]) -> list[Array]:
         backend, copies = self._peers.backend, math.prod(self._front)
 
         def step(given: list[Array]) -> list[Array]:
@@ -94,8 +95,8 @@ class Exchange:
 
         chain.steps.append(step)
         token = backend.xp.zeros(1, dtype=backend.xp.int32) if chain.token is None else chain.token
-        lengths = [1, *[copies * x.shape[0] for x in vectors]]
-        chain.token, *results = self._peers.group.stage(step, [token, *vectors], lengths)
+        lengths = [1, *[copies * sum(math.prod(x.shape) for x in arrays) for arrays in parts]]
+        chain.token, *results = self._peers.group.stage(step, [[token], *parts], lengths)
         return results
 
     def _on_host(self, vector: Array, dtype: DType) -> Array:

@@ -13,6 +13,7 @@ from polyarray.backend import (
     cast,
     category,
     dtype_of,
+    framework,
     host_backend,
     host_values,
     is_traced,
@@ -67,13 +68,13 @@ class Operand:
 
     def leaf_for(self, result: Array, holder: Variable | None, peers: Peers | None) -> Any:
         leaf, home = self._leaf, self.home
-        if home is host_backend():
+        if not framework(home):
             result = np.array(host_values(result))
         if self.dtype == _FLOAT32:
             result = _as(result, self.form[0], home)
         if self._tracer is not None:
             return result
-        if home is host_backend():
+        if not framework(home):
             is_number = numeric_owner(leaf) is None and not result.ndim
             return result.item() if is_number else result[()] if np.isscalar(leaf) else result
         if holder is not None and isinstance(leaf, home.variable_types):

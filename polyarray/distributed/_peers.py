@@ -7,7 +7,7 @@ import threading
 import numpy as np
 
 from polyarray._errors import BackendError, NestError
-from polyarray.backend import Array, Backend, Group, HostArray, host_values, move
+from polyarray.backend import Array, Backend, Group, HostArray, host_values, kernel, move
 
 _MOST_CALLS = 1024
 
@@ -37,7 +37,7 @@ class Peers:
         """The call that last followed each, its length, and whether it did so the time before."""
 
     def add(self, vector: Array) -> Array:
-        """Sum a float32 or int32 vector. After one failure, the processes may be out of step."""
+        """Sum a float32 or int32 vector, and use it up. After a failure, none may be in step."""
         if self._failure is None:
             own = move(vector, self.backend)
             try:
@@ -65,12 +65,13 @@ class Peers:
 
         All processes have agreed on the same calls so far. Where those repeat, all send the length
         of the expected call, and any that makes another sends ones. That saves a round trip.
+        If one does, the terms differ, so a vector that was used up is never needed again.
         """
         last, self._last, total = self._last, b"", None
         digest, length, is_likely = self._next.get(last, (b"", 0, False))
         if is_likely and length:
             total = self.add(floats if digest == terms.digest else np.ones(length, np.float32))
-        if total is None or float(total[-1]):
+        if total is None or self._spare(total):
             self._compare(terms)
             total = None if floats is None else self.add(floats)
         if len(self._next) > _MOST_CALLS:
@@ -78,6 +79,10 @@ class Peers:
         length = 0 if floats is None else floats.shape[0]
         self._next[last], self._last = (terms.digest, length, digest == terms.digest), terms.digest
         return total
+
+    def _spare(self, total: Array) -> float:
+        host = kernel(self.backend, "peek")(total)  # Indexing a framework's array takes longer.
+        return float((total if host is None else host)[-1])
 
     def _compare(self, terms: Terms) -> None:
         """Refuse everywhere unless all have these terms. A sum of two lengths would abort."""
