@@ -65,6 +65,7 @@ HOLDERS = {
         "_foreach_copy_": _torch,
         "_pop_mode_temporarily": lambda: _torch().overrides,
         "_schema": lambda: _torch().ops.aten.add.Tensor,
+        "_unsafe_view": lambda: _torch().ops.aten,
     },
 }
 """For each private attribute, makes an object that must have it."""

@@ -19,6 +19,7 @@ FakeTensor = fake_tensor.FakeTensor
 FakeTensorMode = fake_tensor.FakeTensorMode
 DispatchMode = _python_dispatch.TorchDispatchMode
 schema_of = operator.attrgetter("_schema")
+unsafe_view = torch.ops.aten._unsafe_view
 
 # Seeing what runs around a call, and setting it aside.
 

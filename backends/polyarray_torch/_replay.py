@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from polyarray_torch._private import schema_of
+from polyarray_torch._reuse import write_in_place
 
 _aten = torch.ops.aten
 _SIZED = (_aten.view.default, _aten.expand.default, _aten.permute.default)
@@ -56,7 +57,10 @@ def replay(module: Any, has_history: bool) -> Callable[..., Any]:
         is_harmless = is_view(node) or (is_elementwise(node) and _is_floating(node.meta.get("val")))
         if is_harmless and not node.users and not writes(node):
             graph.erase_node(node)
-        elif node.target in _METHODS and _is_tensor(node.args[0]):
+    if not has_history:
+        write_in_place(graph)
+    for node in graph.nodes:
+        if node.target in _METHODS and _is_tensor(node.args[0]):
             if node.target in _SIZED and len(node.args) == 2 and node.args[1]:
                 node.args = (node.args[0], *node.args[1])
             node.op, node.target = "call_method", node.target.overloadpacket.__name__
