@@ -10,25 +10,12 @@ from torch.nn import functional
 from polyarray.backend import Array
 from polyarray_torch import _windows
 from polyarray_torch._attention import attention
-from polyarray_torch._modes import PLAIN
-from polyarray_torch._private import count_dispatch_modes, transform_levels
-
-
-def _is_readable(x: Array) -> bool:
-    """Tell whether a look at the values is cheap, and is missed by no recording."""
-    return bool(
-        not torch.compiler.is_dynamo_compiling()
-        and type(x) in PLAIN
-        and x.is_cpu
-        and not count_dispatch_modes()
-        and not torch.jit.is_tracing()
-        and transform_levels() is None
-    )
+from polyarray_torch._modes import is_readable
 
 
 def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array:
     """Run a kernel that gives NaN for a row of `-inf`, and put `fill` there."""
-    if _is_readable(x):
+    if is_readable(x):
         result = kernel(x, axis)
         if not math.isnan(result.detach().select(axis, 0).sum()):
             return result
@@ -51,7 +38,7 @@ class TorchKernels:
     def gelu(self, x: Array, approximate: bool) -> Array:
         form = "tanh" if approximate else "none"
         # The kernel and its gradient overflow for some numbers whose square does.
-        if _is_readable(x) and math.isfinite(torch.linalg.vector_norm(x.detach())):
+        if is_readable(x) and math.isfinite(torch.linalg.vector_norm(x.detach())):
             return functional.gelu(x, approximate=form)
         return torch.where(x > 20, x, functional.gelu(x.clamp(-20, 20), approximate=form))
 
@@ -62,7 +49,7 @@ class TorchKernels:
         return _masking(torch.log_softmax, x, axis, -math.inf)
 
     def logsumexp(self, x: Array, axes: tuple[int, ...], keepdims: bool) -> Array | None:
-        if x.element_size() < 4 or not _is_readable(x):
+        if x.element_size() < 4 or not is_readable(x):
             return None
         if not x.requires_grad:
             return torch.logsumexp(x, axes, keepdims)
@@ -77,7 +64,7 @@ class TorchKernels:
         return torch.layer_norm(x, x.shape[-1:], weight, bias, eps)
 
     def top_k(self, x: Array, k: int) -> tuple[Array, Array]:
-        if _is_readable(x) and k < x.shape[-1]:
+        if is_readable(x) and k < x.shape[-1]:
             # The kernel breaks ties in any way. One more value shows whether there was one.
             values, indices = torch.topk(x, k + 1)
             best = values.narrow(-1, 0, k)

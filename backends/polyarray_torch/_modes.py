@@ -50,6 +50,18 @@ def is_nested() -> bool:
     )
 
 
+def is_readable(x: Array) -> bool:
+    """Tell whether a look at the values is cheap, and is missed by no recording."""
+    return bool(
+        not torch.compiler.is_dynamo_compiling()
+        and type(x) in PLAIN
+        and x.is_cpu
+        and not count_dispatch_modes()
+        and not torch.jit.is_tracing()
+        and transform_levels() is None
+    )
+
+
 def _dispatch_modes() -> Iterator[Any]:
     return map(dispatch_mode_at, range(count_dispatch_modes()))
 

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from polyarray.backend import Array, HostArray
-from polyarray_torch import _modes
+from polyarray_torch import _blocks, _modes
 from polyarray_torch._dtypes import SIGNED, from_host
-from polyarray_torch._layouts import can_copy
 from polyarray_torch._private import copy_each
 
 _PLAIN = frozenset(_modes.PLAIN)
@@ -18,6 +17,9 @@ _HOST = _PLAIN | {np.ndarray}
 
 
 class TorchRows:
+    assign = staticmethod(_blocks.assign)
+    stack = staticmethod(_blocks.stack)
+
     def put(self, array: Array, indices: Array, values: Array, add: bool) -> Array:
         if add and array.dtype in (torch.float16, torch.bfloat16):  # Each term would be rounded.
             return array.float().index_put((indices,), values.float(), add).to(array.dtype)
@@ -49,13 +51,6 @@ class TorchRows:
         except RuntimeError:  # One is on a device, or lacks the kernel.
             return None
 
-    def assign(self, variables: list[Array], values: list[Any]) -> bool:
-        if not (_is_eager() and can_copy(variables, values)):
-            return False
-        with torch.set_grad_enabled(False):
-            copy_each(variables, values)
-        return True
-
 
 def _is_eager() -> bool:
     return not (torch.compiler.is_dynamo_compiling() or _modes.is_nested())
@@ -67,12 +62,6 @@ def _are_plain(arrays: list[Array]) -> bool:
 
 def _signed(array: Array) -> Array:
     return array.to(SIGNED[array.dtype]) if array.dtype in SIGNED else array
-
-
-def _writing(variables: list[Array]) -> Any:
-    # A model that was made in inference mode can be written only in that mode.
-    is_inference = any(map(torch.Tensor.is_inference, variables))
-    return torch.inference_mode() if is_inference else torch.no_grad()
 
 
 def write(arrays: list[Array], values: list[Any], indices: Array) -> list[Array] | None:
@@ -88,7 +77,7 @@ def write(arrays: list[Array], values: list[Any], indices: Array) -> list[Array]
 
 
 def _write(arrays: list[Array], indices: Array, values: list[Any]) -> None:
-    with _writing(arrays):
+    with _blocks.writing(arrays):
         tensors = [from_host(x) if type(x) is np.ndarray else x for x in values]
         copies = [x.to(array.device, copy=True) for array, x in zip(arrays, tensors)]
         for array, copy in zip(arrays, copies):
@@ -97,7 +86,7 @@ def _write(arrays: list[Array], indices: Array, values: list[Any]) -> None:
 
 
 def assign(variables: list[Array], values: list[Array]) -> None:
-    with _writing(variables):
+    with _blocks.writing(variables):
         if _PLAIN.issuperset(map(type, variables)):
             copy_each(variables, values)
             return

@@ -9,7 +9,7 @@ from polyarray._tree import _kinds, _loans, _nodes, _python, _table
 from polyarray._tree._align import align, mismatch
 from polyarray._tree._nodes import Node
 from polyarray._tree._python import IsLeaf
-from polyarray.backend import quick_copy
+from polyarray.backend import block_copiers, quick_copy
 
 
 class Engine(Protocol):
@@ -39,6 +39,7 @@ def _load() -> tuple[Any, str]:
     module.connect(_kinds, _nodes, _python, _loans)
     _table.comparers.append(module.holds)
     quick_copy.append(module.private_copy)
+    block_copiers.append(module.copy_blocks)
     return module, "in use"
 
 

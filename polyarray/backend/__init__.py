@@ -4,6 +4,7 @@
 """
 
 from polyarray._compilers import keep_unconverted, mark as _mark
+from polyarray.backend._blocks import block_copiers as block_copiers, copy_blocks
 from polyarray.backend._default import (
     BackendLike as BackendLike,
     common_backend as common_backend,
@@ -122,6 +123,7 @@ __all__ = [
     "Pullback",
     "Spec",
     "Unflatten",
+    "copy_blocks",
     "impure",
     "is_made_up",
     "keep_unconverted",

@@ -60,6 +60,9 @@ class Kernels(Protocol):
         A value that is not one of the framework's arrays is given as it is.
         """
 
+    def stack(self, arrays: list[Any]) -> Array | None:
+        """Stack leaves on a new first axis, if all are arrays that are plainly like the first."""
+
     def on_host(self, arrays: list[Array], stacking: bool) -> Any:
         """Give the values of arrays of one dtype, listed or stacked, if NumPy joins them sooner."""
 

@@ -45,7 +45,11 @@ class Joiner:
         self.column, self.node, self.place = column, node, place
         self.axis, self.stacking = axis, stacking
         source = native_owner(column[0])
-        self._sole_source = source if source is not None and engine().are_alike(column) else None
+        self._stacked = None
+        if source is not None and stacking and axis == 0:
+            self._stacked = kernel(source, "stack")(column)
+        is_sole = source is not None and (self._stacked is not None or engine().are_alike(column))
+        self._sole_source = source if is_sole else None
 
     def examples(self) -> list[int]:
         """Give the index of one item for each type of leaf."""
@@ -53,6 +57,8 @@ class Joiner:
 
     def join(self, target: Backend, skip_none: bool, fill: Any = None) -> Any:
         column = self.column
+        if self._stacked is not None:
+            return move(self._stacked, target)
         if self._sole_source is not None:
             return move(self._native(column, self._sole_source), target)
         present = [leaf for leaf in column if leaf is not None]

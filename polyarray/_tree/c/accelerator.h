@@ -43,6 +43,7 @@ typedef struct {
     PyObject *kinds, *kind_of, *stateless, *split, *join, *sort_keys, *static_node, *rebuilt_static;
     PyObject *split_model, *flatten, *flatten_with_state, *unflatten, *match, *loans;
     PyObject *value_name, *settings_name, *filled_name, *dtype_name, *shape_name, *aval_name;
+    PyObject *exchange_name;
     PyObject *kind_numbers[KIND_COUNT], *empty, *one_leaf;
 } Shared;
 extern Shared shared;
@@ -148,6 +149,7 @@ EXPORTED(holds);
 EXPORTED(repeat);
 EXPORTED(stack);
 EXPORTED(private_copy);
+EXPORTED(copy_blocks);
 EXPORTED(scatter);
 EXPORTED(write_row);
 EXPORTED(ravel);

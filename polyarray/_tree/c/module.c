@@ -40,7 +40,7 @@ static PyMethodDef functions[] = {
     ENTRY(gather),    ENTRY(stack),   ENTRY(are_alike),
     ENTRY(describe),  ENTRY(scatter), ENTRY(ravel),
     ENTRY(fits),      ENTRY(write_row), ENTRY(private_copy),
-    ENTRY(flatten_like), ENTRY(holds), ENTRY(repeat),
+    ENTRY(flatten_like), ENTRY(holds), ENTRY(repeat), ENTRY(copy_blocks),
     {NULL, NULL, 0, NULL},
 };
 
@@ -59,6 +59,7 @@ PyMODINIT_FUNC PyInit__accelerator(void) {
         !(shared.dtype_name = PyUnicode_InternFromString("dtype")) ||
         !(shared.shape_name = PyUnicode_InternFromString("shape")) ||
         !(shared.aval_name = PyUnicode_InternFromString("aval")) ||
+        !(shared.exchange_name = PyUnicode_InternFromString("__dlpack_c_exchange_api__")) ||
         !(shared.empty = PyTuple_New(0)) || !(shared.one_leaf = PyTuple_Pack(1, Py_None)))
         return NULL;
     return PyModule_Create(&definition);
