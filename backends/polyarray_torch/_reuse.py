@@ -44,8 +44,8 @@ def _spare_place(node: Any) -> int | None:
 
 def _form(node: Any) -> str | None:
     """Describe a dense floating result. A size may be open, and is then compared as text."""
-    value = node.meta.get("val") if isinstance(node, torch.fx.Node) else None
-    if type(value) is not FakeTensor or value.layout is not torch.strided:
+    value: Any = node.meta.get("val") if isinstance(node, torch.fx.Node) else None
+    if not isinstance(value, FakeTensor) or value.layout is not torch.strided:
         return None
     form = f"{value.dtype} {value.device} {value.shape} {value.stride()}"
     return form if value.is_floating_point() else None
