@@ -8,13 +8,14 @@ import tensorflow as tf
 
 from polyarray import BackendError, get_backend, nest
 from polyarray.backend import Program
+from polyarray_tf.xp._recording import inside
 
 
 def saved_model(program: Program) -> Callable[[Path], object]:
     with tf.init_scope():
         specs = get_backend("tensorflow").placeholders(program.specs) or []
     root = tf.Module()
-    root.__call__ = function = tf.function(program.fn, autograph=False)
+    root.__call__ = function = tf.function(inside("export")(program.fn), autograph=False)
     concrete = function.get_concrete_function(*program.arguments(specs))
     _refuse_python(concrete.graph.as_graph_def())
     # A SavedModel holds only the variables that an attribute leads to.

@@ -9,10 +9,15 @@ import tensorflow as tf
 
 from polyarray.backend import Array
 from polyarray_tf import _windows, xp
+from polyarray_tf._bodies import unconverted
 from polyarray_tf._kinds import is_eager
+from polyarray_tf._private import is_in_xla
 from polyarray_tf._windows import is_precise
+from polyarray_tf.xp._recording import is_rewritten
 
 raw = tf.raw_ops
+_LARGE = 2**16
+"""From this many elements, a branch in a graph costs less than a pass over them."""
 
 
 def _values(x: Array) -> Any:
@@ -37,6 +42,31 @@ def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> 
     return xp.where(is_masked, fill, kernel(logits=xp.where(is_masked, 0.0, x)))
 
 
+def _spelt_softmax(x: Array, axis: int) -> Array:
+    """It takes fewer passes than selections around the kernel."""
+    peak = tf.reduce_max(tf.stop_gradient(x), axis, keepdims=True)
+    powers = tf.exp(x - tf.maximum(peak, x.dtype.min))
+    return powers * (1 / tf.maximum(tf.reduce_sum(powers, axis, keepdims=True), 0.5))
+
+
+def _branching_softmax(x: Array) -> Array:
+    """Run the kernel if no row starts with a mask.
+
+    A `tf.cond` has neither vectorized nor forward-mode gradients, so this gives its own. The branch
+    must still be right without that, since `tf.vectorized_map` drops it.
+    """
+
+    def forward(logits: Array) -> tuple[Array, Callable[[Array], Array]]:
+        branches = [lambda: _spelt_softmax(logits, -1), lambda: raw.Softmax(logits=logits)]
+        return tf.cond(tf.reduce_any(logits[..., 0] == -math.inf), *branches), backward
+
+    def backward(seed: Array) -> Array:
+        return (seed - tf.reduce_sum(seed * result, -1, keepdims=True)) * result
+
+    result = tf.custom_gradient(unconverted(forward))(x)
+    return result
+
+
 class TensorFlowKernels:
     conv = staticmethod(_windows.conv)
     max_pool = staticmethod(_windows.max_pool)
@@ -57,11 +87,10 @@ class TensorFlowKernels:
 
     def softmax(self, x: Array, axis: int) -> Array | None:
         if tf.inside_function() and is_precise(x):
-            # Fewer passes than selections around the kernel. A `tf.cond` that skipped those would
-            # be faster still, but has neither vectorized nor forward-mode gradients.
-            peak = tf.reduce_max(tf.stop_gradient(x), axis, keepdims=True)
-            powers = tf.exp(x - tf.maximum(peak, x.dtype.min))
-            return powers * (1 / tf.maximum(tf.reduce_sum(powers, axis, keepdims=True), 0.5))
+            is_large = axis == len(x.shape) - 1 and (x.shape.num_elements() or 0) >= _LARGE
+            if is_large and not (is_rewritten() or is_in_xla()):
+                return _branching_softmax(x)
+            return _spelt_softmax(x, axis)
         return _masking(raw.Softmax, x, axis, 0.0)
 
     def log_softmax(self, x: Array, axis: int) -> Array | None:

@@ -11,7 +11,7 @@ from polyarray_tf import _private
 from polyarray_tf._distributed import has_collective
 from polyarray_tf._kinds import PlainVariable
 from polyarray_tf._syntax import mended
-from polyarray_tf.xp._recording import inside, may_be_recorded, running
+from polyarray_tf.xp._recording import inside, is_rewritten, may_be_recorded, running
 
 customized: ContextVar[list[None] | None] = ContextVar("polyarray_tf_customized", default=None)
 """Inside a `vmap`, gains an item for each custom gradient."""
@@ -55,7 +55,7 @@ def trace(fn: FlatFunction, specs: list[Any], fuses: bool = False) -> FlatFuncti
         return _private.unrecorded_call(graph)
 
     def run(arrays: list[Array]) -> list[Array]:
-        if "vmap" in running.get():  # TensorFlow mixes up the sizes of maps around and in a call.
+        if is_rewritten():  # TensorFlow also mixes up the sizes of maps around and in a call.
             return fn(tensors(arrays))
         if is_made_up() and tf.executing_eagerly():
             return blanks(fn, arrays)

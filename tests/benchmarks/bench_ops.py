@@ -16,7 +16,7 @@ from torch.nn import functional
 import polyarray as pa
 from polyarray import ops
 
-CLOCK = Clock(rounds=11, seconds_a_turn=0.005)
+CLOCK = Clock(rounds=25, seconds_a_turn=0.005)
 SHAPES = {
     "conv": [(8, 28, 28, 128), (3, 3, 128, 128)],
     "max_pool": [(8, 112, 112, 64)],

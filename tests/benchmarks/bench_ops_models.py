@@ -14,7 +14,7 @@ from torch.nn import functional
 import polyarray as pa
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
-CLOCK = Clock(rounds=9, seconds_a_turn=0)
+CLOCK = Clock(rounds=31, seconds_a_turn=0)
 
 
 def native_resnet(conv, pool, relu, mean):

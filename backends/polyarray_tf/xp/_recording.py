@@ -21,6 +21,11 @@ def inside(transform: str) -> Iterator[None]:
         running.reset(token)
 
 
+def is_rewritten() -> bool:
+    """Tell whether the graph will be vectorized or exported, and so lose its custom gradients."""
+    return "vmap" in running.get() or "export" in running.get()
+
+
 def may_be_recorded() -> bool:
     """Tell whether a graph or a tape may take note of an operation."""
     return bool(could_possibly_record() or not tf.executing_eagerly())
