@@ -1,4 +1,4 @@
-"""In a TensorFlow graph, a large softmax takes a branch that the small ones of other tests don't."""
+"""In a TensorFlow graph, a large softmax takes a branch that a small one does not."""
 
 import numpy as np
 import pytest
