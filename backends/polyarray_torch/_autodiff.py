@@ -9,7 +9,13 @@ import torch
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction, Options, Pullback
 from polyarray_torch._adapter import adapted
-from polyarray_torch._history import History, derivatives_taken, sources_of, stand_in
+from polyarray_torch._history import (
+    History,
+    derivatives_taken,
+    refuse_reentrant,
+    sources_of,
+    stand_in,
+)
 from polyarray_torch._memory import apart, shared, without_writes
 from polyarray_torch._modes import differentiating, is_nested, is_recording, is_traced, transforms
 from polyarray_torch._operands import tensors_in
@@ -23,7 +29,8 @@ _READERS = (
     torch.Tensor.__float__,
     torch.Tensor.__complex__,
 )
-_WATCHED = frozenset([*_CONSTRUCTORS, *_READERS])
+_LOOKUPS = (torch.nn.functional.embedding, torch.nn.functional.embedding_bag)
+_WATCHED = frozenset([*_CONSTRUCTORS, *_READERS, *_LOOKUPS])
 
 
 class KeepsGradients(Operators):
@@ -32,7 +39,9 @@ class KeepsGradients(Operators):
     def __torch_function__(self, fn: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if fn in _WATCHED and args and torch.is_grad_enabled():
-            if fn in _READERS and args[0].requires_grad and is_traced(args[0]):
+            if fn in _LOOKUPS:  # Gradients are dense, and a sparse one passes through few steps.
+                kwargs = {**kwargs, "sparse": False}
+            elif fn in _READERS and args[0].requires_grad and is_traced(args[0]):
                 raise BackendError(
                     "a value that is being differentiated can't become a Python number, through "
                     "which no gradient flows; keep it an array, return it with has_aux=True, or "
@@ -189,8 +198,21 @@ def _gradients(
     found = [None] * len(sources)
     if given and sources:
         ends, seeds = zip(*given)
-        found = torch.autograd.grad(ends, sources, seeds, True, keeps_history, allow_unused=True)
+        run = functools.partial(torch.autograd.grad, allow_unused=True)
+        found = _backward(run, ends, sources, seeds, True, keeps_history)
     return _dense(found, sources)
+
+
+def _backward(run: Any, ends: tuple[Array, ...], *rest: Any) -> Any:
+    """A reentrant checkpoint hides its weights, so a pass fails there or never gets to it."""
+    try:
+        found = run(ends, *rest)
+    except RuntimeError:
+        refuse_reentrant(ends)
+        raise
+    if any(x is None for x in found):
+        refuse_reentrant(ends)
+    return found
 
 
 def _dense(gradients: list[Any], sources: list[Array]) -> list[Array]:
@@ -210,9 +232,8 @@ def _gradient(
         found = [None] * len(sources)
         if loss.requires_grad:
             # The checks of `torch.autograd.grad` take a fifth of the time for a small model.
-            found = engine.run_backward(
-                (loss,), (cotangents[0],), False, False, tuple(sources), True, False
-            )
+            rest = (cotangents[0],), False, False, tuple(sources), True, False
+            found = _backward(engine.run_backward, (loss,), *rest)
         found = _dense(found, sources)
         return _guarded(history, apart(found, shared([], found)), outer, history.held())
 

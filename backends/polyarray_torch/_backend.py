@@ -37,6 +37,21 @@ from polyarray_torch._private import runs_at_trace_time
 from polyarray_torch._rows import TorchRows, assign, write
 from polyarray_torch._syntax import mended
 
+_LESSONS = {
+    "Batch norm got a batched tensor": "vmap can't update a batch norm's statistics once for each "
+    "item; call the model in evaluation mode",
+    "must override the setup_context": "under vmap, remat and nested derivatives an "
+    "autograd.Function needs a setup_context, which a reentrant torch.utils.checkpoint lacks too; "
+    "add one, or use pa.custom_gradient or pa.remat",
+    "support saved tensor hooks": "torch.utils.checkpoint and other hooks on saved tensors don't "
+    "work under vmap, remat and nested derivatives; use pa.remat",
+    "requires_grad flags of leaf": "a transformed function can't freeze a weight, or change the "
+    "requires_grad of anything traced; freeze it outside, or use pa.stop_gradient",
+    "Multiple dispatch failed": "torch can't trace a subclass of Parameter or Tensor that the "
+    "function uses; use a plain Parameter, which may have attributes of its own",
+}
+"""What to say for the errors of torch's transforms, which have no types of their own."""
+
 
 @runs_at_trace_time  # torch.compile can't look a NumPy dtype up in a dict.
 def _native_dtype(dtype: DType) -> Any:
@@ -123,7 +138,10 @@ class TorchBackend(TorchLoops, TorchDerivatives):
         # Under vmap, the error has no type of its own.
         is_mapped = type(subject) is RuntimeError and "data-dependent control flow" in str(subject)
         is_recorded = type(subject).__name__ == "GuardOnDataDependentSymNode"
-        return NEEDS_A_VALUE if is_mapped or is_recorded else None
+        if is_mapped or is_recorded:
+            return NEEDS_A_VALUE
+        text = str(subject) if type(subject) in (RuntimeError, TypeError) else ""
+        return next((lesson for words, lesson in _LESSONS.items() if words in text), None)
 
     def variable(
         self, array: Array, trainable: bool, name: str | None, like: Array = None

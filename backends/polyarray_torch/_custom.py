@@ -7,7 +7,7 @@ import torch
 
 from polyarray import Backend, BackendError
 from polyarray.backend import Array, FlatFunction
-from polyarray_torch._autodiff import nested_vjp
+from polyarray_torch._autodiff import KeepsGradients, nested_vjp
 from polyarray_torch._memory import without_writes
 from polyarray_torch._modes import casting, casts, is_mapping, is_recording
 from polyarray_torch._operands import draws
@@ -73,8 +73,12 @@ class TorchDerivatives(Backend):
         if not torch.is_grad_enabled() or _is_in_a_loop():
             return fn(arrays)
 
+        def again(own: list[Array]) -> list[Array]:
+            with KeepsGradients():
+                return fn(own)
+
         def pull(own: list[Array], cotangents: Any, wanted: list[int], vjp: Any) -> list[Array]:
-            return list(vjp(fn, _after(own, cotangents), wanted)[1](cotangents))
+            return list(vjp(again, _after(own, cotangents), wanted)[1](cotangents))
 
         return self.custom_gradient(fn, pull, arrays)
 

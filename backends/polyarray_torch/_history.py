@@ -182,6 +182,14 @@ def sources_of(outputs: list[Array]) -> list[Array]:
     return [x for x in found if x.requires_grad]
 
 
+def refuse_reentrant(outputs: Iterable[Array]) -> None:
+    if any(step.name() == "CheckpointFunctionBackward" for step in _steps(outputs)):
+        raise BackendError(
+            "no derivative can be taken through torch.utils.checkpoint with use_reentrant=True, "
+            "which only backward() supports; pass use_reentrant=False, or use pa.remat"
+        )
+
+
 def stand_in(copy: Array, original: Array) -> Array:
     """Make a detached copy require a gradient, and note what it stands for."""
     copy.stands_for = original

@@ -121,14 +121,28 @@ def _normalized(fn: Any, array: Array, *args: Any, **kwargs: Any) -> Array:
     named = [kwargs.pop(name, None) for name in ("running_mean", "running_var")[len(args) :]]
     statistics = [*args[:2], *named]
     is_training = kwargs.get("training") or kwargs.get("use_input_stats")
+    # The kernels take no statistics with a gradient, which every tensor has in a loop's body.
+    is_tracked = any(x is not None and x.requires_grad for x in statistics)
+    if is_tracked and not is_training:
+        return _by_statistics(array, *statistics, *args[2:], **kwargs)
     if not is_training or any(x is None for x in statistics):
         return fn(array, *statistics, *args[2:], **kwargs)
+    statistics = [x.detach() for x in statistics] if is_tracked else statistics
     # Autograd keeps what the kernel is given, and would fail if a second call wrote to that.
     updated = [x.clone() for x in statistics]
     result = fn(array, *updated, *args[2:], **kwargs)
     for old, new in zip(statistics, updated):
         old.copy_(new)
     return result
+
+
+def _by_statistics(
+    array: Array, mean: Array, variance: Array, weight: Any, bias: Any, eps: float, **_: Any
+) -> Array:
+    spread = (slice(None), *[None] * (array.ndim - 2))
+    result = (array - mean[spread]) * torch.rsqrt(variance + eps)[spread]
+    result = result if weight is None else result * weight[spread]
+    return (result if bias is None else result + bias[spread]).to(array.dtype)
 
 
 _UNCOUNTED: dict[Any, Callable[..., Any]] = {
