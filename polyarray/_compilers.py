@@ -44,7 +44,9 @@ _STAND_INS: dict[str, str | Callable[..., Any]] = {
     "random._binding.running_backend": lambda: None,
     "schema._check._remember": lambda leaf, backend, dtype: None,
     # It can't look inside most objects, or at memory.
-    "_tree._hidden.refuse_hidden": lambda tree, node: None,
+    "_tree._hidden.refuse_hidden": lambda tree, leaves, node, has_objects: None,
+    "_tree._hidden._repeats": lambda leaves: [],
+    "_tree._hidden.refuse_trainable": lambda tree, values: None,
     "_tree._kinds.open_model": lambda model: None,
     "_tree._nodes._as_keys": lambda keys: tuple(keys),
     "_tree._nodes._captures": lambda value, module, memo, opens: False,
@@ -58,7 +60,8 @@ _STAND_INS: dict[str, str | Callable[..., Any]] = {
     "state._conversion._with_own_models": lambda own, renewed, target: (own.node, own.leaves),
     "state._inventory._find_models": lambda inventory, objects: [],
     "state._links.find_links": lambda tree, leaves, node, held: [],
-    "state._statistics._contents": lambda model: {},
+    "state._statistics._contents": lambda model: (None, [], {}),
+    "transforms._effects._outermost": lambda tree: [],
     # It traces NumPy arrays too, and hides their values and dtypes.
     "backend._move._is_text_or_objects": lambda leaf: False,
     "backend._move.adopt": "_traced_move",

@@ -59,6 +59,8 @@ class JaxModels(KerasModels):
             return "tie"
         if issubclass(cls, nnx_class("Variable")):
             return "trainable" if issubclass(cls, nnx_class("Param")) else "frozen"
+        if issubclass(cls, nnx_class("Module")):
+            return "layer"
         equinox = sys.modules.get("equinox")
         if equinox and issubclass(cls, (equinox.nn.State, equinox.nn.StateIndex)):
             return "frozen"

@@ -4,6 +4,7 @@ import functools
 import sys
 from typing import Any
 
+from polyarray import BackendError
 from polyarray.backend import Part
 
 _LEFT_OUT = {
@@ -68,9 +69,10 @@ def part_for(cls: type) -> Part | None:
     """Say how to copy a layer around other weights. A copy is not compiled, as a clone isn't."""
     keras = sys.modules["keras"]
     if issubclass(cls, keras.Layer):
-        return Part(True, _of_layer, _number_nodes if issubclass(cls, keras.Function) else None)
+        finish = _number_nodes if issubclass(cls, keras.Function) else None
+        return Part(True, _of_layer, finish, losses=lambda layer: layer._losses)
     if issubclass(cls, keras.Variable):
-        return Part(False, _of_variable, _let_assign)
+        return Part(False, _of_variable, _let_assign, constraint=_constraint)
     if issubclass(cls, keras.random.SeedGenerator):
         return Part(False)
     is_tracker = cls.__name__ == "Tracker" and cls.__module__.startswith("keras.")
@@ -112,6 +114,16 @@ def _of_variable(variable: Any) -> dict[str, Any] | None:
     own = vars(variable).copy()
     own.pop("_direct_assign", None)
     return None if own["_value"] is None or hasattr(own["_value"], "distribute_strategy") else own
+
+
+def _constraint(variable: Any) -> Any:
+    def refuse(_: Any) -> None:
+        raise BackendError(
+            f"at {variable.path}: expected a weight that is stepped, found one that Keras "
+            "overwrites with its gradient, as for float8; train it with a Keras optimizer"
+        )
+
+    return refuse if variable.overwrite_with_gradient else variable.constraint
 
 
 def _let_assign(variable: Any) -> None:

@@ -9,10 +9,19 @@ import torch
 from polyarray.backend import Array, Cell, Extra, ModelState, Part
 from polyarray_keras import KerasModels, is_keras, layer_weights, set_trainable
 from polyarray_torch._modes import is_traced
-from polyarray_torch._private import COMPILED, EXTRA_STATE, PARAMETERS, count_writes, hooks_of
+from polyarray_torch._private import (
+    COMPILED,
+    EXTRA_STATE,
+    IS_PARAMETER,
+    PARAMETERS,
+    count_writes,
+    hooks_of,
+)
 
 _COMPILED = re.compile(rf"(?<![^.]){COMPILED}\.")
 _PLAIN = (torch.nn.Parameter, torch.Tensor, type(None))
+_MADE_WITH = "polyarray_made_with"
+"""Names the attributes of a lent tensor that are no part of its model, as a fake tensor has."""
 
 
 def _variables_of(model: Any) -> ModelState:
@@ -66,7 +75,9 @@ class TorchModels(KerasModels):
         sealed = (torch.jit.ScriptModule, torch.nn.parallel.DistributedDataParallel)
         is_model = issubclass(cls, torch.nn.Module) and not issubclass(cls, sealed)
         part = super().role_of(cls) or (Part(True, _attributes) if is_model else None)
-        return part and part._replace(count_writes=count_writes, show_trainable=_show_trainable)
+        return part and part._replace(
+            count_writes=count_writes, disguise=_disguise, array_attributes=_array_attributes
+        )
 
     def set_trainable(self, variables: list[Any], trainable: bool, model: Any = None) -> None:
         if is_keras(model, "Layer"):
@@ -165,7 +176,19 @@ def _stream(generator: torch.Generator) -> Extra:
     return Extra(generator.get_state(), functools.partial(put, generator), check=check)
 
 
-def _show_trainable(array: Any) -> None:
-    """A model's code may pick its parameters by this flag."""
-    if not array.requires_grad and (array.is_floating_point() or array.is_complex()):
+def _disguise(array: Any, is_variable: bool, trains: bool) -> None:
+    """A model's code may pick its parameters by their class or their flag."""
+    if trains and not array.requires_grad and (array.is_floating_point() or array.is_complex()):
         array.requires_grad = True
+    own = vars(array)
+    if is_variable:
+        own[IS_PARAMETER] = True
+    own[_MADE_WITH] = {*own, _MADE_WITH}
+
+
+def _array_attributes(array: Any) -> dict[str, Any]:
+    if not (own := vars(array)):
+        return {}
+    hidden = own.get(_MADE_WITH, () if type(array) in _PLAIN else own)
+    # One that stands in for a method, as an action's `numpy` does, serves just this tensor.
+    return {k: x for k, x in own.items() if k not in hidden and not hasattr(torch.Tensor, k)}

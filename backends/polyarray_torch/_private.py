@@ -69,6 +69,8 @@ PARAMETERS, BUFFERS, CHILDREN = "_parameters", "_buffers", "_modules"
 """The dicts that a `torch.nn.Module` keeps its parts in."""
 COMPILED, EXTRA_STATE = "_orig_mod", "_extra_state"
 """Steps in the keys of a state dict: into a compiled model, and to `get_extra_state`."""
+IS_PARAMETER = "_is_param"
+"""The flag with which any tensor is an instance of `torch.nn.Parameter`."""
 
 
 class Refreshed(torch.nn.Module):  # type: ignore[misc]

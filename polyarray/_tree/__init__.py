@@ -36,15 +36,23 @@ from polyarray._tree._folds import (
     without_free_variables as without_free_variables,
 )
 from polyarray._tree._hidden import (
+    HELD_OUTSIDE as HELD_OUTSIDE,
+    has_hidden as has_hidden,
     hidden_in as hidden_in,
+    layer_repeats as layer_repeats,
+    marked as marked,
     refuse_hidden as refuse_hidden,
+    refuse_shared_layers as refuse_shared_layers,
     refuse_trainable as refuse_trainable,
+    refuse_untying as refuse_untying,
+    static_objects as static_objects,
 )
 from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (
     Opened as Opened,
     framework_of_model as framework_of_model,
     is_model as is_model,
+    layer_classes as layer_classes,
     open_model as open_model,
     packages_of as packages_of,
     register as register,
@@ -88,6 +96,7 @@ from polyarray._tree._slots import (
     VARIABLES as VARIABLES,
     Slot as Slot,
     parts_of as parts_of,
+    role_of as role_of,
 )
 from polyarray._tree._static import Static as Static
 from polyarray._tree._subclasses import has_dict as has_dict

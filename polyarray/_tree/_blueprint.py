@@ -8,14 +8,15 @@ The rest, such as a configuration, is shared, as the static values of a Module a
 import collections
 import functools
 import graphlib
+import itertools
 import operator
 import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from polyarray._tree._code import package_of
+from polyarray._tree._code import is_library, package_of
 from polyarray._tree._kinds import MODULE, OBJECT, PROXY, VARIABLE, kind_of
 from polyarray._tree._objects import (
     ATOMS,
@@ -25,15 +26,22 @@ from polyarray._tree._objects import (
     READERS,
     Record,
     Sealed,
-    empty,
+    as_dict,
     fill,
     made_from,
     read_object,
     read_part,
     read_proxy,
+    shell_maker,
 )
 from polyarray._tree._static import Static
 from polyarray.backend import Backend, Part, numeric_owner, owner
+
+
+class _Link(NamedTuple):
+    """Stands for an object that has a record of its own."""
+
+    record: int
 
 
 class _Walk:
@@ -45,11 +53,14 @@ class _Walk:
         self.opened: dict[int, tuple[Any, list[Any]]] = {}
         """The reader and the contents of each object, by its `id`."""
         self.arrays: set[int] = set()
+        top: Any = backend.models.role_of(type(model))
+        self.attributes: Callable[[Any], Any] = top.array_attributes
         own, others = [model], list[Any]()
         for value in own:
             for child in self._open(value):
                 if self.is_array(child):
                     self.arrays.add(id(child))
+                    own += [child] if self.attributes(child) else []
                 else:
                     (own if self._is_own(child) else others).append(child)
         self.own = set(self.opened)
@@ -94,6 +105,8 @@ class _Walk:
             return None
         if cls in READERS:
             return READERS[cls]
+        if id(value) in self.arrays:
+            return functools.partial(read_part, self.attributes)
         if isinstance(part := self.part_of(cls), Part):
             return functools.partial(read_part, part.attributes)
         if kind_of(cls) == PROXY:
@@ -120,6 +133,10 @@ def _check_can_copy(value: Any) -> None:
         raise Sealed from None
 
 
+def _read_array(attributes: Callable[[Any], Any], array: Any) -> list[Any]:
+    return read_part(attributes, array) if attributes(array) else []
+
+
 def _token(value: Any) -> object:
     is_flat = isinstance(value, tuple) and set(map(type, value)) <= ATOMS
     if type(value) is float or is_flat:
@@ -133,6 +150,7 @@ class Blueprint:
     def __init__(self, model: Any, backend: Backend) -> None:
         walk, self._backend = _Walk(model, backend), backend
         objects, indices = [model], {id(model): 0}
+        self._attributes = walk.attributes
         self.records: list[Record] = []
         self.places: dict[int, list[tuple[int, int]]] = collections.defaultdict(list)
         """For each object, the index of each that holds it, and its position there."""
@@ -155,35 +173,57 @@ class Blueprint:
             if isinstance(value, types.FunctionType):
                 extra = value.__globals__, value.__name__
             end = next((i for i, x in enumerate(contents) if x is END), len(contents))
+            read = None if id(value) in walk.arrays else read
             self.records.append(Record(read and type(value), read, contents, links, end, extra))
         self.arrays = [index for index, record in enumerate(self.records) if not record.read]
         self.parts = [i for i, x in enumerate(self.records) if isinstance(x.extra, Part) and x.read]
         self._distinct = self.parts + self.arrays * backend.mutable
+        self._blanks = {
+            index: record.cls
+            for index, record in enumerate(self.records)
+            if record.cls in (*DICTS, list, set) and not record.contents
+        }
+        """The class of each empty container, as most of a torch model's are."""
+        self._shells = {i: shell_maker(x) for i, x in enumerate(self.records) if x.read}
+        self._filled = [i for i in self._shells if i not in self._blanks]
+        self._prepare_checks()
         self.key = tuple([(x.cls, *x.links, *map(_token, x.contents)) for x in self.records])
 
     def objects(self, model: Any) -> list[Any] | None:
         """Give `None` for a model that this is no blueprint of, or is no longer."""
-        found, same = [model], operator.is_
-        for value, (cls, read, expected, links, _, _) in zip(found, self.records):
-            if read is None:
-                if owner(type(value)) is not self._backend:
-                    return None
-            elif type(value) is not cls:
+        found, same, compress = [model], operator.is_, itertools.compress
+        for index, cls, read, are_new, are_shared, shared, repeats in self._checks:
+            value = found[index]
+            if type(value) is not cls and (cls or owner(type(value)) is not self._backend):
                 return None
-            elif expected or (value if cls in DICTS else read(value)):
-                contents = read(value)
-                if len(contents) != len(expected):
-                    return None
-                for position, index in links:
-                    if index == len(found):
-                        found.append(contents[position])
-                    elif found[index] is not contents[position]:
-                        return None
-                    contents[position] = None
-                if not all(map(same, contents, expected)):
-                    return None
+            contents = read(value)
+            if len(contents) != len(are_new):
+                return None
+            found += compress(contents, are_new)
+            if shared and not all(map(same, compress(contents, are_shared), shared)):
+                return None
+            if repeats and any(found[child] is not contents[at] for at, child in repeats):
+                return None
+        blanks = [found[index] for index in self._blanks]
+        if list(map(type, blanks)) != list(self._blanks.values()) or any(blanks):
+            return None
         is_apart = len({id(found[index]) for index in self._distinct}) == len(self._distinct)
         return found if is_apart else None
+
+    def _prepare_checks(self) -> None:
+        """Every transformed call makes them, so each is a few steps in C."""
+        self._checks, count = list[tuple[Any, ...]](), 1
+        for index, (cls, read, contents, links, _, _) in enumerate(self.records):
+            if index in self._blanks:
+                continue
+            are_new, are_shared, repeats = [False] * len(contents), [True] * len(contents), []
+            for position, child in links:
+                are_shared[position], are_new[position] = False, child == count
+                repeats += [] if child == count else [(position, child)]
+                count += child == count
+            shared = list(itertools.compress(contents, are_shared))
+            read = read or functools.partial(_read_array, self._attributes)
+            self._checks.append((index, cls, read, are_new, are_shared, shared, repeats))
 
     def shared(self) -> list[Any]:
         """List what the copies have in common and may change, such as a configuration."""
@@ -216,9 +256,44 @@ class Blueprint:
             steps.append(str(self.step(index, position)))
         return ".".join(reversed(steps))
 
+    def first_change(self, new: "Blueprint", counts: Callable[[type, str], bool]) -> str | None:
+        """Name a place where another blueprint differs, by more than the values of its arrays.
+
+        `counts` says whether a layer's attribute does, unless that holds a number.
+        """
+        queue, seen = [(0, 0, "")], set()
+        for index, other, way in queue:
+            before, after = self._parts_of(index), new._parts_of(other)
+            for step in before | after:
+                a, b = before.get(step, END), after.get(step, END)
+                is_named = index in self.parts and type(b) not in (int, float)
+                if a is b or (is_named and not counts(self.records[index].cls, step)):
+                    continue
+                is_hook = a is END and index not in self.parts and type(b) is types.FunctionType
+                if is_hook and is_library(b.__module__):  # It adds one again when it needs to.
+                    continue
+                if type(a) is type(b) is _Link:
+                    if self.records[a.record].cls is not new.records[b.record].cls:
+                        return f"{way}{step}"
+                    if (a, b) not in seen:
+                        seen.add((a, b))
+                        queue.append((a.record, b.record, f"{way}{step}."))
+                elif Static(a) != Static(b):
+                    return f"{way}{step}"
+        return None
+
+    def _parts_of(self, index: int) -> dict[Any, Any]:
+        cls, _, contents, links, end, _ = self.records[index]
+        values = list(contents)
+        for position, child in links:
+            values[position] = _Link(child)
+        items = as_dict(values) if cls in DICTS else dict(enumerate(values[:end]))
+        return items | as_dict(values[end + 1 :])
+
     def put(self, objects: list[Any], index: int, value: Any) -> None:
         """Replace an array in each attribute, dict and list that holds it."""
         objects[index] = value
+        self._give_attributes(dict(enumerate(objects)), index)
         for holder, position in self.places[index]:
             target = objects[holder]
             if type(target) is weakref.ref or isinstance(target, tuple):
@@ -228,20 +303,26 @@ class Blueprint:
 
     def build(self, given: dict[int, Any]) -> list[Any]:
         """Make the objects, given the arrays and any others that there are already, by index."""
-        records, made = self.records, dict(given)
-        fresh = [index for index in range(len(records)) if index not in given]
-        for index in fresh:
-            if (shell := empty(records[index])) is not None:
-                made[index] = shell
-        for index in fresh:
+        records = self.records
+        made = {index: make() for index, make in self._shells.items() if make} | given
+        for index in self._filled:
+            if index in given:
+                continue
             record = records[index]
             value = made[index] if index in made else self._whole(made, index)
             if record.contents and record.read is not read_proxy:
                 fill(value, self._contents(made, record, len(record.contents)), record.end)
+        for index in self.arrays:
+            self._give_attributes(made, index)
         for index in self.parts:
             if index not in given and (finish := records[index].extra.finish):
                 finish(made[index])
         return [made[index] for index in range(len(records))]
+
+    def _give_attributes(self, made: dict[int, Any], index: int) -> None:
+        if (record := self.records[index]).contents:
+            own = vars(made[index])
+            own.update(as_dict(self._contents(made, record, len(record.contents))[1:]) | own)
 
     def _contents(self, made: dict[int, Any], record: Record, end: int) -> list[Any]:
         contents = record.contents[:end]

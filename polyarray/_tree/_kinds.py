@@ -70,6 +70,8 @@ kinds: dict[int, int] = {}
 """The settled kinds, by each class's `id`. Any other class may yet be registered somewhere."""
 homes: dict[int, str] = {}
 """The framework of each container that polyarray has since registered with another."""
+layer_classes: dict[int, str] = {}
+"""By `id`, the role of each container that is a mutable part of a model, once a nest has met it."""
 type_caches.append(kinds)
 
 
@@ -137,6 +139,9 @@ def _settled_kind(cls: type) -> int | None:
     if owner(cls) is not None:
         return ARRAY
     if (name := framework_of(cls)) is not None:
+        is_frozen = getattr(vars(cls).get("__dataclass_params__"), "frozen", False)
+        if isinstance(role := load_backend(name).models.role_of(cls), str) and not is_frozen:
+            remember(layer_classes, cls, role)
         return PROXY if cls in nest_of(name).proxies else FOREIGN
     return None if framework_of_model(cls) is None else MODEL
 

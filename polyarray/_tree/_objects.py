@@ -43,7 +43,7 @@ def _pairs(mapping: Any) -> list[Any]:
     return [*mapping, *mapping.values()]
 
 
-def _as_dict(pairs: list[Any]) -> dict[Any, Any]:
+def as_dict(pairs: list[Any]) -> dict[Any, Any]:
     return dict(zip(pairs, pairs[len(pairs) // 2 :]))
 
 
@@ -94,21 +94,27 @@ def read_proxy(proxy: Any) -> list[Any]:
 _WHOLE = (tuple, types.FunctionType, types.MethodType, functools.partial, weakref.ref)
 
 
-def empty(record: Record) -> Any:
-    cls = record.cls
-    if cls in DICTS or cls is types.CellType or cls is types.SimpleNamespace:
-        return cls()
+def shell_maker(record: Record) -> Callable[[], Any] | None:
+    """Give what makes such an object empty, unless it takes its items when it is made."""
+    cls: Any = record.cls
+    if cls in (*DICTS, list, set, types.CellType, types.SimpleNamespace):
+        return cls  # type: ignore[no-any-return]
     if issubclass(cls, _WHOLE) or record.read is read_proxy:
         return None
-    if issubclass(cls, CONTAINERS):
-        return next(x for x in cls.__mro__ if x in READERS).__new__(cls)
-    return object.__new__(cls)
+    base = next(x for x in cls.__mro__ if x in READERS) if issubclass(cls, CONTAINERS) else object
+    return functools.partial(base.__new__, cls)
+
+
+@functools.lru_cache(1024)
+def _fields(cls: type) -> set[str]:
+    members = {name: x for base in reversed(cls.__mro__) for name, x in vars(base).items()}
+    return {name for name, x in members.items() if type(x) is types.MemberDescriptorType}
 
 
 def made_from(record: Record, items: list[Any]) -> Any:
     cls = record.cls
     if record.read is read_proxy:
-        return cls(_as_dict(items[1:]) if items[0] is dict else items[0](items[1:]))
+        return cls(as_dict(items[1:]) if items[0] is dict else items[0](items[1:]))
     if cls is types.FunctionType:
         scope, name = record.extra
         function = cls(items[0], scope, name, items[2], items[1])
@@ -124,7 +130,7 @@ def fill(value: Any, contents: list[Any], end: int) -> None:
     if cls in DICTS:
         value.update(zip(contents, contents[len(contents) // 2 :]))
         return
-    items, attributes = contents[:end], _as_dict(contents[end + 1 :])
+    items, attributes = contents[:end], as_dict(contents[end + 1 :])
     if cls is types.CellType:
         value.cell_contents = items[0]
     elif cls is functools.partial:
@@ -133,13 +139,11 @@ def fill(value: Any, contents: list[Any], end: int) -> None:
         base: Any = next(x for x in cls.__mro__ if x in READERS)
         base.__init__(value, *[None] * (base is collections.defaultdict))
         if issubclass(cls, dict):
-            for key, item in _as_dict(items).items():
+            for key, item in as_dict(items).items():
                 base.__setitem__(value, key, item)
         else:
             base.__init__(value, items)
-    for name in [
-        x for x in attributes if type(getattr(cls, x, None)) is types.MemberDescriptorType
-    ]:
+    for name in _fields(cls).intersection(attributes):
         object.__setattr__(value, name, attributes.pop(name))
     if attributes:
         vars(value).clear()  # A proxy around it may have set some, in another order.

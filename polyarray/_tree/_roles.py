@@ -16,26 +16,30 @@ def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list
     """Say of each leaf what sort of variable holds it, or else what sort of Module, if any.
 
     Inside a Module, a model that is a tree has variables too. An Object's leaves keep the role
-    `in_objects` there, since all of them have a gradient.
+    `in_objects` there, since all of them have a gradient. Outside one, what such a model doesn't
+    train is like a Module's plain array.
     """
     if node is None:
         return [around]
     kind = node[0]
     still: Collection[Hashable] = ()
+    unmoved: Role = "module" if around == "free" else "frozen"
     if kind == VARIABLE:
         return ["trainable" if node[3][1] else "frozen"]
     if kind in (MODULE, OBJECT):
         around = "module" if kind == MODULE else in_objects
-    elif kind == FOREIGN and around != "free":
+    elif kind == FOREIGN:
         own = _role_of(node[1], node[3][2])
-        if own == "frozen" or (own == "trainable" and around != "object"):
+        if own == "frozen" and around == "free":
+            return [unmoved] * len(paths(node))
+        if own == "frozen" or (own == "trainable" and around not in ("object", "free")):
             around = own
         if own == "trainable":
             still = _frozen_keys(node)
     found: list[Role] = []
     for index, child in enumerate(node[4]):
         inner = roles(child, around, in_objects)
-        found += ["frozen"] * len(inner) if still and keys_of(node)[index] in still else inner
+        found += [unmoved] * len(inner) if still and keys_of(node)[index] in still else inner
     if kind in (MODULE, OBJECT) and FROZEN in node[2]:
         marks = node[4][node[2].index(FROZEN)]
         frozen = static_value(marks) if marks and marks[0] == STATIC else ()
@@ -43,7 +47,7 @@ def roles(node: Raw, around: Role = "free", in_objects: Role = "object") -> list
     return found
 
 
-def _role_of(cls: type, backend: str) -> Literal["trainable", "frozen", "tie"] | None:
+def _role_of(cls: type, backend: str) -> Literal["trainable", "frozen", "tie", "layer"] | None:
     role = load_backend(backend).models.role_of(cls)
     return role if isinstance(role, str) else None
 

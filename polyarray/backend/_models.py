@@ -60,8 +60,14 @@ class Part(NamedTuple):
     """Takes a copy once the whole model is in place, and renews what `attributes` left out."""
     count_writes: Callable[[Any], int] = lambda array: 0
     """Takes one of a model's arrays. If it can be written in place, each write changes this."""
-    show_trainable: Callable[[Any], object] = lambda array: None
-    """Takes a new array that a transform lends for a trainable variable, to make it look one."""
+    disguise: Callable[[Any, bool, bool], object] = lambda array, is_variable, trains: None
+    """Takes a new array that a transform lends to a model, to make it look like the model's own."""
+    array_attributes: Callable[[Any], dict[str, Any]] = lambda array: {}
+    """Gives the attributes that have been set on one of a model's arrays, which a copy keeps."""
+    losses: Callable[[Any], list[Any]] = lambda layer: []
+    """Gives the very list in which a layer keeps the terms that a call adds to the loss."""
+    constraint: Callable[[Any], Callable[[Any], Any] | None] = lambda wrapper: None
+    """Gives the function that a variable's new values go through after an optimizer's step."""
 
 
 class Models:
@@ -83,12 +89,13 @@ class Models:
 
     def role_of(
         self, cls: type, aux: Any = None, key: Any = None
-    ) -> Literal["trainable", "frozen", "tie"] | Part | None:
+    ) -> Literal["trainable", "frozen", "tie", "layer"] | Part | None:
         """Say what the instances of a class are to a model, or give `None` if they are nothing.
 
         - For a container of `Nest`'s, say whether the arrays in it train. A `"tie"` is an empty
           one that stands for a variable which came earlier. A `"trainable"` one is asked again
           with the `aux` that `Nest.flatten` gave and each child's `key`, and may freeze that child.
+          A `"layer"` says nothing of its arrays, but is a model that its own code may change.
         - A `Part` is for any other class. A nest takes such a model's variables for its leaves, and
           rebuilds it by copying the objects that lead to them. A model without one has no gradient.
         """

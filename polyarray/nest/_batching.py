@@ -20,6 +20,7 @@ from polyarray.backend import (
 from polyarray.nest._filling import fullest, widest
 from polyarray.nest._joiner import Joiner
 from polyarray.nest._places import Parts
+from polyarray.nest._sharing import opened
 
 
 def stack(
@@ -50,7 +51,7 @@ def stack(
     items = as_list(nests)
     axis = as_integer(axis, "axis")
     target = None if backend is None else get_backend(backend)
-    first, node = engine().flatten(items[0], None)
+    first, node = opened(items[0])
     columns = None
     if axis == 0 and (fast := accelerator()) is not None:
         # Places that it could stack come back as arrays, and the others as lists.
@@ -79,7 +80,7 @@ def concatenate(nests: Iterable[Any], axis: int = 0) -> Any:
     {'x': array([1, 2, 3])}
     """
     items = as_list(nests)
-    first, node = engine().flatten(items[0], None)
+    first, node = opened(items[0])
     node, columns = columns_of(node, items)
     parts = _joiners(node, columns, as_integer(axis, "axis"), False)
     return _join(node, parts, backend_for(node, parts, first, items), adopt)
@@ -94,7 +95,7 @@ def apply_over_list(nests: Iterable[Any], fn: Callable[[list[Any]], Any]) -> Any
     {'x': 3}
     """
     items = as_list(nests)
-    node, columns = columns_of(engine().flatten(items[0], None)[1], items, True)
+    node, columns = columns_of(opened(items[0])[1], items, True)
     present = [[leaf for leaf in column if leaf is not None] for column in columns]
     return engine().unflatten(node, [fn(leaves) if leaves else None for leaves in present])
 

@@ -27,6 +27,7 @@ from polyarray.nest._filling import fill_value
 from polyarray.nest._indexing import each
 from polyarray.nest._places import leaves_like
 from polyarray.nest._putting import check_both_none, shapes_agree
+from polyarray.nest._sharing import opened
 
 _NUMBERS = {bool: "bool", int: "int32", float: "float32", complex: "complex64"}
 """What two Python numbers become, narrowest first."""
@@ -45,7 +46,7 @@ def where(condition: Any, a: Any, b: Any) -> Any:
            [1, 1, 1]], dtype=int8)}
     """
     a, b = _as_number(a, b), _as_number(b, a)
-    firsts, node = engine().flatten(b if _is_number(a) else a, None)
+    firsts, node = opened(b if _is_number(a) else a)
     if _is_number(a):
         firsts, seconds = _spread(a, firsts), firsts
     else:

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyarray._arguments import as_integer
 from polyarray._errors import ConversionError, NestError, format_path, located
-from polyarray._tree import Node, engine, paths, without_free_variables
+from polyarray._tree import Node, engine, layer_classes, paths, without_free_variables
 from polyarray.backend import (
     Array,
     Backend,
@@ -25,7 +25,7 @@ from polyarray.nest._indices import (
     indices_for,
     paths_in,
 )
-from polyarray.nest._sharing import has_variables, unshared
+from polyarray.nest._sharing import checked, has_variables, opened, unshared
 
 
 def unstack(tree: Any, axis: int = 0) -> list[Any]:
@@ -34,7 +34,7 @@ def unstack(tree: Any, axis: int = 0) -> list[Any]:
     >>> nest.unstack({"x": np.array([[1, 2], [3, 4]]), "h": None})
     [{'x': array([1, 2]), 'h': None}, {'x': array([3, 4]), 'h': None}]
     """
-    leaves, node = engine().flatten(tree, None)
+    leaves, node = opened(tree)
     axis = as_integer(axis, "axis")
     if has_variables([leaves]):
         leaves = unshared(node, leaves, [leaves])
@@ -51,7 +51,7 @@ def nest_unstack(tree: Any, batch_size: int) -> list[Any]:
     >>> nest.nest_unstack({"x": np.array([[1], [2], [3]])}, 2)
     [{'x': array([1])}, {'x': array([2])}]
     """
-    leaves, node = engine().flatten(tree, None)
+    leaves, node = opened(tree)
     count = as_integer(batch_size, "batch_size")
     size = common_size(paths_in(node), leaves, 0)
     if count < 0 or (size is not None and size < count):
@@ -73,8 +73,8 @@ def take(tree: Any, indices: Any, axis: int = 0) -> Any:
     {'x': array([30, 10])}
     """
     leaves, node, variables, objects = engine().flatten_with_state(tree)
-    if objects:  # That has left any model whole.
-        leaves, node = engine().flatten(tree, None)
+    if objects or layer_classes:
+        leaves, node = checked(tree, leaves, node, objects)
     if variables or objects:
         leaves, node = without_free_variables(node, leaves)
     axis = as_integer(axis, "axis")

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar, overload
 
-from polyarray._tree import IsLeaf, Node, engine, match, paths, refuse_hidden
-from polyarray.nest._sharing import has_variables, unshared
+from polyarray._tree import IsLeaf, Node, engine, layer_classes, match, paths
+from polyarray.nest._sharing import checked, has_variables, opened, unshared
 
 _Tree = TypeVar("_Tree")
 _Key = TypeVar("_Key")
@@ -44,10 +44,12 @@ def map(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
     {'p': 101, 'q': 202}
     """
     chosen = engine()
-    if is_leaf is None:  # Most nests hold no object, and then this one walk will do.
+    if is_leaf is None:  # A call of `opened` would show in the time of a small map.
         leaves, node, _, objects = chosen.flatten_with_state(tree)
-    if is_leaf is not None or objects:
-        leaves, node = _opened(tree, is_leaf)
+        if objects or layer_classes:
+            leaves, node = checked(tree, leaves, node, objects)
+    else:
+        leaves, node = opened(tree, is_leaf)
     rows = [leaves, *_rows(node, rest, is_leaf)] if rest else [leaves]
     return _apart(fn, node, rows) if has_variables(rows) else chosen.apply(fn, node, rows)
 
@@ -58,14 +60,8 @@ def map_with_path(fn: _Fn, tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any
     >>> nest.map_with_path(lambda path, x: path, {"a": [0]})
     {'a': [('a', 0)]}
     """
-    leaves, node = _opened(tree, is_leaf)
+    leaves, node = opened(tree, is_leaf)
     return _apart(fn, node, [paths(node), leaves, *_rows(node, rest, is_leaf)])
-
-
-def _opened(tree: Any, is_leaf: IsLeaf) -> tuple[list[Any], Node]:
-    leaves, node = engine().flatten(tree, is_leaf)
-    refuse_hidden(tree, node)
-    return leaves, node
 
 
 def _apart(fn: _Fn, node: Node, rows: list[list[Any]]) -> Any:

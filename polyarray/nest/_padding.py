@@ -28,6 +28,7 @@ from polyarray.nest._batching import as_list, backend_for, columns_of
 from polyarray.nest._filling import fill_value, full_on_host
 from polyarray.nest._joiner import Joiner
 from polyarray.nest._places import is_list_of_numbers
+from polyarray.nest._sharing import opened
 
 _STACK_FIRST = "join an episode's steps with nest.stack first"
 
@@ -49,10 +50,10 @@ def stack_padded(
            [ True, False]]))
     """
     items = as_list(nests)
-    first, node = engine().flatten(items[0], None)
+    first, node = opened(items[0])
     if not all(leaf is None or owner(type(leaf)) for leaf in first):
         items = list(map(_with_arrays, items))
-        first, node = engine().flatten(items[0], None)
+        first, node = opened(items[0])
     if all(type(item) is list for item in items) and len(set(map(len, items))) > 1:
         raise NestError(f"the episodes are lists that differ in length; {_STACK_FIRST}")
     node, columns = columns_of(node, items)

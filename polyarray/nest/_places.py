@@ -6,15 +6,14 @@ import numpy as np
 
 from polyarray._errors import Path
 from polyarray._tree import (
+    VARIABLES,
     IsLeaf,
-    Leaf,
     Node,
     children_of,
-    container_kind,
     engine,
     match,
-    part_of,
     paths,
+    role_of,
 )
 
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -44,10 +43,7 @@ def top_of(container: Any) -> Node:
 
 
 def is_variable(part: Any) -> bool:
-    if container_kind(type(part)) is not None:
-        return False
-    top = part_of(engine().flatten(part, None)[1])
-    return isinstance(top, Leaf) and top.variable is not None
+    return role_of(part) in VARIABLES
 
 
 def lists_at_leaves(node: Node, tree: Any) -> IsLeaf:

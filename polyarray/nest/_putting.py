@@ -34,6 +34,7 @@ from polyarray.nest._indices import (
 )
 from polyarray.nest._places import leaves_like
 from polyarray.nest._scatter import scatter
+from polyarray.nest._sharing import opened
 
 _Way = Callable[[Backend, Array, Array, Array], Array]
 
@@ -53,7 +54,7 @@ def put(tree: Any, indices: Any, values: Any, axis: int = 0, *, add: bool = Fals
     >>> nest.put(np.zeros(3), [1, 1], [0.5, 2.0], add=True)
     array([0. , 2.5, 0. ])
     """
-    leaves, node = engine().flatten(tree, None)
+    leaves, node = opened(tree)
     axis = as_integer(axis, "axis")
     size = common_size(paths_in(node), leaves, axis)
     given = leaves_like(node, values, "the tree", "values")

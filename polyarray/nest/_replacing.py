@@ -7,7 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from polyarray._errors import ConversionError, NestError, Path, format_path, located
-from polyarray._tree import children_of, container_kind, engine, is_model, paths
+from polyarray._tree import (
+    children_of,
+    container_kind,
+    engine,
+    is_model,
+    layer_classes,
+    paths,
+    refuse_trainable,
+    refuse_untying,
+    static_objects,
+)
 from polyarray.backend import (
     cast,
     dtype_of,
@@ -48,12 +58,33 @@ def replace(tree: _Tree, changes: Mapping[Any, Any]) -> _Tree:
         except ConversionError as error:
             raise located(error, path) from error.__cause__
     result = engine().unflatten(node, unshared(node, leaves, [leaves]))
-    if any(map(is_model, objects)):  # They were left whole.
-        leaves, node = engine().flatten(result, None)
-        result = engine().unflatten(node, unshared(node, leaves, [leaves]))
-    renewed = dict(zip(variables, engine().flatten_with_state(result)[2]))
+    renewed = dict(zip(map(id, variables), engine().flatten_with_state(result)[2]))
+    if models := list(filter(is_model, objects)):  # They were left whole.
+        renewed |= _copies(models, [part for _, part in edits])
+        result = _renewed(result, renewed)
     edited: _Tree = _edited(result, [(path, _renewed(part, renewed)) for path, part in edits], 0)
+    if objects or layer_classes:
+        _refuse_sharing(tree, edited, objects)
     return edited
+
+
+def _copies(models: list[Any], parts: list[Any]) -> dict[int, Any]:
+    """Copy a tree's models by their `id`, with any in the new parts that has a layer of theirs."""
+    if given := list(filter(is_model, engine().flatten(parts, is_model)[0])):
+        own = set(map(id, engine().flatten(models, None)[0]))
+        models = models + [x for x in given if own & set(map(id, engine().flatten(x, None)[0]))]
+    leaves, node = engine().flatten(models, None)
+    return dict(zip(map(id, models), engine().unflatten(node, unshared(node, leaves, [leaves]))))
+
+
+def _refuse_sharing(tree: Any, edited: Any, objects: list[Any]) -> None:
+    leaves, node = engine().flatten(tree, None)
+    refuse_untying(tree, leaves, node)
+    old = set(map(id, objects))
+    leaves, node, _, objects = engine().flatten_with_state(edited)
+    if not old.isdisjoint(map(id, objects)):
+        values = [*static_objects(node), *zip(paths(node), leaves)]
+        refuse_trainable(edited, [(path, x) for path, x in values if id(x) in old])
 
 
 def _path(key: Any, old: Parts) -> Path:
@@ -95,7 +126,7 @@ def _check_apart(changed: list[Path]) -> None:
 def _in_variables(path: Path, part: Any, old: Parts, values: dict[Any, tuple[Path, Any]]) -> Any:
     """Note the arrays of a new part that are for Variables, and put those in their places."""
     is_whole = is_variable(old.at(path)) and is_array_like(part)
-    leaves, node = engine().flatten(part, lambda x: is_whole or is_variable(x))
+    leaves, node = engine().flatten(part, lambda x: is_whole or is_model(x) or is_variable(x))
     is_changed = False
     for index, below in enumerate(paths(node)):
         place, value = (*path, *below), leaves[index]
@@ -121,10 +152,10 @@ def _held(value: Any, before: Any) -> Any:
     return place_with(array, backend, before)
 
 
-def _renewed(part: Any, renewed: dict[Any, Any]) -> Any:
-    """Put the new tree's Variables in a part that was taken from the old one, to keep its ties."""
-    leaves, node = engine().flatten(part, is_variable)
-    fresh = [renewed.get(leaf, leaf) if is_variable(leaf) else leaf for leaf in leaves]
+def _renewed(part: Any, renewed: dict[int, Any]) -> Any:
+    """Put the new tree's Variables and models in a part that has the old one's, to keep ties."""
+    leaves, node = engine().flatten(part, lambda x: is_model(x) or is_variable(x))
+    fresh = [renewed.get(id(leaf), leaf) for leaf in leaves]
     return part if all(map(operator.is_, fresh, leaves)) else engine().unflatten(node, fresh)
 
 

@@ -3,8 +3,34 @@
 from itertools import chain
 from typing import Any
 
-from polyarray._tree import Node, variable_places
+from polyarray._tree import (
+    IsLeaf,
+    Node,
+    engine,
+    is_model,
+    layer_classes,
+    refuse_hidden,
+    variable_places,
+)
 from polyarray.backend import move, owner, variable_classes
+
+
+def opened(tree: Any, is_leaf: IsLeaf = None) -> tuple[list[Any], Node]:
+    """Flatten a tree from which a new one will be made, unless that would share or untie."""
+    if is_leaf is not None:
+        leaves, node = engine().flatten(tree, is_leaf)
+        refuse_hidden(tree, leaves, node, True)
+        return leaves, node
+    leaves, node, _, objects = engine().flatten_with_state(tree)
+    return checked(tree, leaves, node, objects) if objects or layer_classes else (leaves, node)
+
+
+def checked(tree: Any, leaves: list[Any], node: Node, objects: list[Any]) -> tuple[list[Any], Node]:
+    """Do the rest of `opened`, given what `flatten_with_state` gave."""
+    if any(map(is_model, objects)):  # They were left whole.
+        leaves, node = engine().flatten(tree, None)
+    refuse_hidden(tree, leaves, node, bool(objects))
+    return leaves, node
 
 
 def has_variables(rows: list[list[Any]]) -> bool:

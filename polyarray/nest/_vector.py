@@ -29,6 +29,7 @@ from polyarray.backend import (
     owner,
     promote,
 )
+from polyarray.nest._sharing import opened
 
 Shape = tuple[int, ...]
 
@@ -50,7 +51,7 @@ def ravel(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
         done: tuple[Array, Callable[[Array], Any]] | None = fast.ravel(tree, _PackedUnravel)
         if done is not None:
             return done
-    leaves, node = engine().flatten(tree, None)
+    leaves, node = opened(tree)
     places = [index for index, leaf in enumerate(leaves) if numeric_owner(leaf) is not None]
     backend = common_backend(leaves, lambda index: paths(node)[index]) or get_backend()
     arrays, shapes, dtypes = [], [], []

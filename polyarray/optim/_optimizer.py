@@ -54,6 +54,11 @@ class Optimizer(pa.Module):
             )
         xp, *found = arrays(**{name: x for (name, x), on in zip(leaves.items(), chosen) if on})
         weights = dict(zip([name for name, on in zip(leaves, chosen) if on], found))
+        for name in [name for name in weights if getattr(leaves[name], "constraint", None)]:
+            raise pa.NestError(
+                f"at {name}: expected a plain array, found a variable with a constraint, which an "
+                "update would lose; make it a Keras layer's weight, or constrain each result"
+            )
         self.count = held(xp.zeros((), dtype=xp.int32, device=device_of(found[0])), False)
         self.is_double = any(real(xp, x).dtype == xp.float64 for x in found)
         self.lr = lr

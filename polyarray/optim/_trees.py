@@ -94,6 +94,8 @@ def polyak(target: _Tree, source: Any, tau: Any) -> _Tree:
 
 @compiled
 def _polyak(target: Any, source: Any, tau: Array) -> Any:
+    for tree in (target, source):
+        pa.is_trainable(tree)  # Refuses the weights that are no leaves, which would be shared.
     xp, moved = pa.array_namespace(target, source, tau), []
     share = functools.cache(lambda dtype: (cast(xp, 1 - tau, dtype), cast(xp, tau, dtype)))
     news = paired(target, source, "target", "source")

@@ -67,6 +67,8 @@ def update(old: Any, params: Any, grads: Any, may_stack: bool) -> tuple[Any, Any
         elif old.state[name] is not None:
             missed = old.missed[name].value if name in old.missed else old.count.value * 0
             new.missed[name] = held(missed + 1, False)
+    variables = nest.flatten_with_paths(params, is_leaf=is_variable)
+    limits = {format_path(path): getattr(x, "constraint", None) for path, x in variables}
     rule = functools.cache(functools.partial(_rule, xp, new))
     for group in groups.values():
         first, operands = next(iter(group.items()))
@@ -77,6 +79,8 @@ def update(old: Any, params: Any, grads: Any, may_stack: bool) -> tuple[Any, Any
             results = nest.unstack(step(first, *nest.stack(list(group.values()))))
         for name, (value, state) in zip(group, results):
             new.state[name] = _renewed(new.state[name], state)
+            if limit := limits.get(name):  # As a Keras weight has.
+                value = cast(xp, limit(value), value.dtype)
             leaves[name] = _stored(xp, new, name, value, leaves[name])
     return nest.pack_sequence_as(params, leaves.values()), new
 

@@ -23,7 +23,7 @@ from polyarray.state._parameters import (
     cut_vector as cut_vector,
     read_vector as read_vector,
 )
-from polyarray.state._statistics import Watch as Watch, write_back as write_back
+from polyarray.state._statistics import LOSS as LOSS, Watch as Watch, write_back as write_back
 from polyarray.state._variable import (
     Borrowed as Borrowed,
     Variable as Variable,

@@ -147,6 +147,9 @@ def _with_own_models(
 
     try:
         copies = dict(zip(map(id, held), deepcopy(held, renewed)))
+        for x in [x.value for model in inventory.models for x in model.variables]:
+            if target.mutable and id(x) in renewed:  # torch's own copy drops their attributes.
+                renewed[id(x)].__dict__.update(deepcopy(vars(x), renewed))
         if count_in(copies.values(), new) < count_in({id(x): x for x in held}.values(), old):
             raise ValueError("an optimizer would not train the new variables")
     except Exception as error:

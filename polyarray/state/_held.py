@@ -10,7 +10,16 @@ import math
 import weakref
 from typing import Any, NamedTuple
 
-from polyarray._tree import Blueprint, Opened, Sealed, Table, framework_of_model, register_models
+from polyarray._errors import NestError
+from polyarray._tree import (
+    HELD_OUTSIDE,
+    Blueprint,
+    Opened,
+    Sealed,
+    Table,
+    framework_of_model,
+    register_models,
+)
 from polyarray.backend import (
     Array,
     Backend,
@@ -32,6 +41,10 @@ _MOST_UNCOLLECTED = 2**25
 
 _lent: dict[int, tuple[bool, bool]] = {}
 """For each array or wrapper in a lent model: whether it stands for a variable, and trains."""
+_untied: dict[int, None] = {}
+"""The lent weights that the caller also holds outside their model, where another array was lent."""
+_UNTIED = "untied"
+"""The name of the Variable that stands for such a weight."""
 _plans: dict[int, "Plan"] = {}
 """What each model was when it was last seen."""
 _uncollected = [0]
@@ -54,9 +67,35 @@ class Entry(NamedTuple):
 class Held(Linked):
     """Stands for one array of a model."""
 
-    __slots__ = ("made",)
+    __slots__ = ("_array", "made", "place")
+    place: tuple["Plan", list[Any], Entry]
+    """Its model's plan and objects. One that a nest is rebuilding has `_array` instead."""
     made: tuple[Array, Any]
     """In a nest that is being rebuilt: its array and wrapper, once the first model has them."""
+
+    @property
+    def _value(self) -> Any:
+        return self.place[1][self.place[2].place] if self.place else self._array
+
+    @_value.setter
+    def _value(self, array: Any) -> None:
+        if place := getattr(self, "place", None):
+            place[0].write(*place[1:], array)
+        else:
+            self.place, self._array = (), array  # type: ignore[assignment]
+
+    @property
+    def cell(self) -> Cell:  # type: ignore[override]
+        holder = self.place[0].holder(*self.place[1:]) if self.place else None
+        write = functools.partial(setattr, self, "_value")
+        return Cell(self if holder is None else holder, lambda: self._value, write)
+
+    @property
+    def constraint(self) -> Any:
+        """The function that its new values go through after an optimizer's step, if any."""
+        if not self.place or (index := self.place[2].wrapper) is None:
+            return None
+        return self.place[0].blueprint.records[index].extra.constraint(self.place[1][index])
 
 
 _standing: weakref.WeakValueDictionary[int, Held] = weakref.WeakValueDictionary()
@@ -118,21 +157,6 @@ class Plan:
         if any(x.trainable for x in Table(*self.shared(), reach="held").variables):
             raise Sealed  # A Module in an attribute would stay as it is in a gradient.
 
-    @functools.cached_property
-    def numbers(self) -> dict[str, Any]:
-        """The numbers in the layers and their containers, such as a count, and their flags."""
-        blueprint, found = self.blueprint, {}
-        layers = set(filter(self._is_layer, blueprint.parts))
-        for index, record in enumerate(blueprint.records):
-            if record.cls in (dict, list) or index in layers:
-                for position, x in enumerate(record.contents):
-                    if type(x) in (int, float, bool):
-                        name = str(blueprint.step(index, position))
-                        # A library's own flags, and the mode, may well change for one call.
-                        if type(x) is not bool or not (name[:1] == "_" or name == "training"):
-                            found[f"{blueprint.path(index)}.{name}".lstrip(".")] = repr(x)
-        return found
-
     def _is_layer(self, index: int) -> bool:
         return bool(self.blueprint.records[index].extra.is_model)
 
@@ -168,17 +192,21 @@ class Plan:
         found = self.blueprint.objects(model)
         return found if found and self._flags_of(found) == self._flags else None
 
+    def holder(self, objects: list[Any], entry: Entry) -> Any:
+        """Give the object that makes a variable the one that it is, if there is one."""
+        index = entry.place if self.backend.mutable else entry.wrapper
+        return None if index is None else objects[index]
+
     def variables(self, objects: list[Any]) -> list[Held]:
         found = []
         for entry in self.entries:
-            place = entry.place if self.backend.mutable else entry.wrapper
-            holder = object() if place is None else objects[place]
-            held = _standing.get(id(holder)) or _standing.setdefault(
-                id(holder), object.__new__(Held)
-            )
-            read = functools.partial(objects.__getitem__, entry.place)
-            held.cell = Cell(holder, read, functools.partial(self.write, objects, entry))
-            held._settings = None, entry.trainable
+            holder = self.holder(objects, entry)
+            if (held := _standing.get(id(holder))) is None:
+                held = object.__new__(Held)
+                if holder is not None:
+                    _standing[id(holder)] = held
+            name = _UNTIED if _untied and is_untied(objects[entry.place]) else None
+            held.place, held._settings = (self, objects, entry), (name, entry.trainable)
             found.append(held)
         return found
 
@@ -215,14 +243,14 @@ class Plan:
             array = backend.xp.asarray(array, copy=True)
         else:
             array = backend.xp.reshape(array, tuple(array.shape))
-        if entry.trainable:
-            self.blueprint.records[0].extra.show_trainable(array)
+        self.blueprint.records[0].extra.disguise(array, entry.is_variable, entry.trainable)
         remember(_lent, array, (entry.is_variable, entry.trainable))
         return array
 
     def _own(self, entry: Entry, array: Array) -> Array:
         backend = self.backend
-        if entry.is_variable and not isinstance(array, backend.variable_types):
+        # A tensor that was lent may pass for an instance.
+        if entry.is_variable and not issubclass(type(array), backend.variable_types):
             return native_variable(array, backend, None, entry.trainable)
         is_written = backend.mutable and not entry.is_variable
         return still(array, backend) if is_written else array
@@ -251,12 +279,23 @@ class Plan:
             wrapper = None if entry.wrapper is None else objects[entry.wrapper]
             if isinstance(part, Held):
                 part.made = objects[entry.place], wrapper
+                if (name := part._settings[0]) in (HELD_OUTSIDE, _UNTIED) and is_lent:
+                    remember(_untied, objects[entry.place], None)
+                elif name == _UNTIED:
+                    raise NestError(
+                        f"{self.cls.__name__}.{entry.names[0]} is also held outside its model, and "
+                        "in this result the two would be apart; hold it only in its model"
+                    )
             if is_lent and wrapper is not None:
                 remember(_lent, wrapper, (True, entry.trainable))
         if self._has_cycles and not is_lent:
             _collect_in_time(arrays)
         remember(_plans, objects[0], self)
         return objects[0]
+
+
+def is_untied(array: Array) -> bool:
+    return id(array) in _untied
 
 
 def still(array: Array, backend: Backend) -> Array:

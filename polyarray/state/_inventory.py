@@ -9,12 +9,15 @@ from polyarray._tree import (
     Leaf,
     Tie,
     engine,
+    has_hidden,
     hidden_in,
     is_model,
+    layer_repeats,
     open_model,
     part_of,
     paths,
     places,
+    refuse_shared_layers,
     refuse_trainable,
 )
 from polyarray.backend import (
@@ -24,6 +27,7 @@ from polyarray.backend import (
     common_backend,
     get_backend,
 )
+from polyarray.state._held import is_untied
 from polyarray.state._links import Link, borrow, find_links, identity
 from polyarray.state._variable import Variable, is_native
 
@@ -107,9 +111,16 @@ class Inventory:
 
     def in_objects(self) -> dict[Path, Variable]:
         """Map paths to the Variables in plain objects, but for any object that owns the tree."""
-        ids = {id(x) for x in self.objects if not is_model(x)}
-        values = _values(self) if ids else ()
-        return hidden_in(self.tree, [(path, x) for path, _, x in values if id(x) in ids])
+        return hidden_in(self.tree, self.plain_objects())
+
+    def plain_objects(self) -> list[tuple[Path, Any]]:
+        ids = set(map(id, self.objects)).difference([id(x.value) for x in self.models])
+        return [(path, x) for path, _, x in (_values(self) if ids else ()) if id(x) in ids]
+
+    def may_be_refused(self) -> bool:
+        """Tell whether `refuse_out_of_reach` has anything to look at in trees like this one."""
+        is_odd = layer_repeats(self.leaves) or self.out_of_reach()
+        return bool(is_odd or has_hidden(self.tree, self.plain_objects()))
 
     def in_models(self) -> dict[Path, Variable]:
         """Map the path of each native model's variables to what stands for them."""
@@ -125,10 +136,11 @@ class Inventory:
         """List the models whose variables a gradient would miss, each with the reason and a fix."""
         found, leaves = [], set(map(id, filter(is_native, self.leaves if self.models else [])))
         for model in self.models:
+            shared = [x for x in model.variables if id(x.value) in leaves or is_untied(x.value)]
             if not (is_model(model.value) and open_model(model.value)):
                 found.append((model, _SEALED))
-            elif shared := [x.name for x in model.variables if id(x.value) in leaves]:
-                found.append((model, f"its {shared[0]} is also held outside it; hold it once"))
+            elif shared:
+                found.append((model, f"its {shared[0].name} is also held outside it; hold it once"))
         return found
 
     def path_to(self, value: Any) -> Path:
@@ -147,7 +159,8 @@ _SEALED = (
 
 def refuse_out_of_reach(tree: Any, where: Callable[[Path], object] = lambda path: True) -> None:
     inventory = Inventory(tree)
-    refuse_trainable({path: x for path, x in inventory.in_objects().items() if where(path)})
+    refuse_trainable(tree, [(path, x) for path, x in inventory.plain_objects() if where(path)])
+    refuse_shared_layers(tree, inventory.leaves, inventory.node, lambda path, _: where(path))
     for model, reason in inventory.out_of_reach():
         if where(model.path) and any(x.trainable for x in model.variables):
             raise BackendError(

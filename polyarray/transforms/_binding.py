@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polyarray._errors import NestError, Path, format_path
-from polyarray._tree import Node, Static, Table, engine, paths, roles
+from polyarray._errors import Path
+from polyarray._tree import Node, Static, Table, engine, marked, paths, refuse_shared_layers, roles
 from polyarray.backend import (
     Array,
     Backend,
@@ -21,6 +21,7 @@ from polyarray.backend import (
     numeric_owner,
     owner,
     stager,
+    variable_classes,
 )
 from polyarray.state import Inventory
 from polyarray.transforms._cache import Cache, Token
@@ -42,16 +43,20 @@ _EXACT = {type(None), bool, int, str, bytes}
 class Layout:
     """All that follows from the structure of a call and the types, dtypes and shapes in it."""
 
-    def __init__(self, tree: Any, walker: Walker, cache: Cache) -> None:
+    def __init__(self, tree: Any, walker: Walker, cache: Cache, node: Node | None = None) -> None:
         inventory, self._cache = Inventory(tree), cache
-        leaves, self._node = engine().flatten(tree, None)
+        leaves, own = engine().flatten(tree, None)
+        self._node = node or own
         self._found = found = inventory.backend()
-        _refuse_lost_ties(inventory)
+        refuse_shared_layers(tree, leaves, own, lambda _, role: role != "free")
+        has_both = inventory.models and not variable_classes.isdisjoint(map(type, inventory.leaves))
+        self.twins: dict[Node, Layout] | None = {} if has_both else None
+        """By `marked` node, those for calls in which a model's weight is also a leaf beside it."""
         self.is_open = not framework(found)
         """Whether the arguments leave the choice of a framework to what the function reaches."""
         self.reach = Reach(walker)
         self.backend = backend = self.choose(self._node, leaves)
-        self.has_unreached = bool(inventory.out_of_reach() or inventory.in_objects())
+        self.has_unreached = inventory.may_be_refused()
         floats = _object_floats(leaves, self._node) if framework(backend) else set()
         self.places = tuple(sorted({*array_places(leaves), *floats}))
         self.static_places = sorted(set(range(len(leaves))) - set(self.places))
@@ -101,6 +106,8 @@ class Layout:
         route = self._route
         if route is None or (route[1] is None and self._moved) or self.reach.varies:
             return None
+        if self.twins is not None:
+            return None
         if route[0] != self.backend.modes():  # Another thread has made a call since.
             return None
         if self.is_open and self.reach.backend(self._node, leaves) is None:
@@ -132,17 +139,6 @@ class Layout:
 
     def path(self, index: int) -> Path:
         return paths(self._node)[self.places[index]]
-
-
-def _refuse_lost_ties(inventory: Inventory) -> None:
-    firsts: dict[int, Path] = {}
-    for variable, _, way in inventory.links():
-        if firsts.setdefault(id(variable), way.path) != way.path and variable.trainable:
-            raise NestError(
-                f"{format_path(firsts[id(variable)])} and {format_path(way.path)} are one variable "
-                "in two models, which a transform would untie; hold both in one model of their "
-                "own library"
-            )
 
 
 def _is_sized(array: Array) -> bool:
@@ -217,4 +213,8 @@ class Binder:
             layout = Layout(tree, self._walker, self._layouts)
             if layout.is_sized:
                 self._layouts.keep((token, described), layout)
+        if layout.twins is not None and (other := marked(leaves, node)) is not node:
+            if other not in layout.twins:
+                layout.twins[other] = Layout(tree, self._walker, self._layouts, other)
+            return layout.twins[other], other, leaves
         return layout, node, leaves

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import ConversionError, NestError, Path, format_path, located
-from polyarray._tree import Static, engine, match, paths
+from polyarray._tree import Static, engine, match, paths, refuse_untying
 from polyarray.backend import (
     Array,
     Backend,
@@ -35,6 +35,8 @@ class Body:
 
     def __init__(self, functions: tuple[Any, ...], tree: Any) -> None:
         leaves, node = engine().flatten(tree, None)
+        if "carry" in tree:
+            refuse_untying(tree, leaves, node)
         self._given = node, leaves
         self._functions = functions
         found = Inventory(tree).backend()

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyarray._errors import BackendError, format_path
-from polyarray._tree import FILLED, Table, engine, is_library, is_model
+from polyarray._tree import FILLED, Table, engine, is_library, is_model, layer_classes, parts_in
 from polyarray.backend import Backend, impure, is_traced, numeric_owner
 from polyarray.module import Module
-from polyarray.state import Watch, cell_of, in_transform
+from polyarray.state import LOSS, Watch, cell_of, in_transform
 from polyarray.transforms._chain import is_beyond_jit
 
 
@@ -35,7 +35,7 @@ def models_in(tree: Any) -> list[Any]:
 
 
 def refuse_changes(changes: list[Change]) -> None:
-    for change in changes:
+    for change in [x for x in changes if not x.name.startswith(LOSS)]:
         raise impure(
             f"updated a model's {change.name}, which only jit, grad, remat and a loop's carry "
             "pass on; call the model in evaluation mode"
@@ -64,6 +64,7 @@ def call_pure(
     watches = [Watch(x) for x in filter(callable, leaves) if is_model(x)]
     is_whole = (lambda part: _is_module(part) or is_model(part)) if watches else _is_module
     before = [_state(module, is_whole) for module in modules]
+    contents = _outermost(arguments) if layer_classes else []
     token, beyond = in_transform.set(backend), is_beyond_jit.set(is_beyond_jit.get() or not is_jit)
     try:
         result = fn(*arguments["args"], **arguments["kwargs"])
@@ -79,10 +80,20 @@ def call_pure(
         for name in sorted({*old, *new}):
             if name not in old or name not in new or not _same(old[name], new[name]):
                 raise impure(f"changed {type(module).__name__}.{name}")
+    for layer, old in contents:
+        is_same = _same(old, (layer, *engine().flatten(layer, None)))
+        if not is_same and id(layer) not in parts_in(result):
+            raise impure(f"changed the {type(layer).__name__} that it was given")
     for index, watch in enumerate(watches):
         found = [Change(index, name, array) for name, array in watch.changes().items()]
         (refuse_changes if changes is None else changes.extend)(found)
     return result
+
+
+def _outermost(tree: Any) -> list[tuple[Any, Any]]:
+    """Give each model that is a tree, as NNX's are, and is in no Module, with its contents."""
+    parts = engine().flatten(tree, lambda x: _is_module(x) or id(type(x)) in layer_classes)[0]
+    return [(x, (x, *engine().flatten(x, None))) for x in parts if id(type(x)) in layer_classes]
 
 
 def _state(module: Module, is_whole: Any) -> dict[str, tuple[Any, list[Any], Any]]:

@@ -50,6 +50,23 @@ def test_what_mlx_has_frozen_is_no_parameter():
     }
 
 
+def test_a_layer_of_two_models_is_never_untied():
+    model = Holder(mlx.nn.Linear(2, 1))
+    model.other = mlx.nn.Sequential(model.net.layers[0])
+    for derive in (pa.jit(pa.grad(loss)), lambda model: pa.nest.map(abs, model)):
+        with pytest.raises(pa.NestError, match="one variable in two models"):
+            derive(model)
+
+
+def test_a_bare_model_keeps_what_does_not_train():
+    norm = mlx.nn.BatchNorm(2)
+    with pytest.raises(pa.BackendError, match="changed the BatchNorm"):
+        pa.jit(lambda norm: norm(mx.ones((3, 2))))(norm)
+    opt = pa.optim.AdamW(norm, 1, weight_decay=1)
+    new, _ = opt.update(norm, pa.nest.map(mx.zeros_like, norm))
+    assert plain([new.weight, new.running_var]) == [[0, 0], [1, 1]]
+
+
 def test_jit_follows_the_training_mode():
     model, compiled = Holder(mlx.nn.Linear(2, 1), mlx.nn.Dropout(0.5)), pa.jit(loss)
     model.set_param_values([1, 1, 1])

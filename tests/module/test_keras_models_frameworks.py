@@ -37,6 +37,11 @@ def functional():
     return keras.Model(x, shared(layers.Dense(4, trainable=False)(shared(x))) + x)
 
 
+def constrained():
+    limits = {"kernel_constraint": keras.constraints.MaxNorm(0.5), "bias_constraint": "non_neg"}
+    return keras.Sequential([keras.Input((4,)), *[layers.Dense(4, **limits) for _ in range(2)]])
+
+
 class Subclassed(keras.Model):
     def __init__(self):
         super().__init__()
@@ -79,7 +84,7 @@ def assert_same(first, second, atol=1e-5):
         np.testing.assert_allclose(a, b, rtol=0, atol=atol)
 
 
-@pytest.mark.parametrize("make", [sequential, Subclassed])
+@pytest.mark.parametrize("make", [sequential, constrained, Subclassed])
 def test_training_follows_keras_and_is_traced_once(make, way):
     runs = []
     (model, opt), run = start(net := made(make)), way(lambda *args: runs.append(1) or step(*args))
@@ -125,6 +130,34 @@ def test_dropout_never_draws_one_mask_twice(around):
         assert np.isfinite(model.net.predict(X, verbose=0)).all()
     else:
         assert first != second
+
+
+@pytest.mark.parametrize("inner", [jit, pa.remat])
+def test_a_transform_passes_on_the_losses_that_a_call_adds(inner, way):
+    def penalty(net, around):
+        around(lambda net, x: net(x))(net, pa.convert(X, HOME))
+        return sum(net.losses)
+
+    net = made(functional)
+    (value, found), expected = way(pa.value_and_grad(penalty))(net, inner), pa.grad(penalty)
+    assert_same(found, expected(net, lambda fn: fn))
+    assert float(pa.stop_gradient(sum(net.losses))) == pytest.approx(float(pa.stop_gradient(value)))
+    assert pa.vmap(lambda net, x: net(x), in_axes=(None, 0))(net, X[None]).shape == (1, 8, 4)
+
+
+def test_freezing_the_copy_is_refused():
+    with pytest.raises(pa.BackendError, match="changed Sequential.* outside the function"):
+        jit(lambda net: setattr(net, "trainable", False))(made(sequential))
+
+
+def test_a_weight_that_an_optimizer_would_get_wrong_is_refused():
+    net = made(sequential)
+    if HOME != "tensorflow":  # There it is an array.
+        with pytest.raises(pa.NestError, match="w: this Variable is in no layer"):
+            start(Holder(net=net, w=keras.Variable(1.0)))
+    net.layers[-1].bias.overwrite_with_gradient = True
+    with pytest.raises(pa.BackendError, match="bias: .* overwrites with its gradient"):
+        step(*start(net))
 
 
 def test_gradients_read_by_path_and_add_up():

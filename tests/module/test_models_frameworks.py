@@ -131,6 +131,36 @@ def test_a_tie_between_two_nnx_models_is_refused():
     module = Holder(nets=list(tied_nnx().layers))
     with pytest.raises(pa.NestError, match=r"nets\[0\].kernel and .*nets\[1\].kernel are one"):
         pa.jit(pa.grad(loss))(module)
+    for tree in (module, module.nets):
+        for derive in (
+            lambda tree: pa.nest.map(abs, tree),
+            lambda tree: pa.nest.stack([tree]),
+            lambda tree: pa.nest.replace(tree, {}),
+            lambda tree: pa.optim.SGD(tree, 0.1),
+        ):
+            with pytest.raises(pa.NestError, match=r"\[1\].kernel are one variable"):
+                derive(tree)
+
+
+def test_a_bare_nnx_model_never_loses_a_change():
+    norm, x = nnx.BatchNorm(3, rngs=nnx.Rngs(0)), X[None]
+    for change in (lambda norm: norm(x), lambda norm: norm.eval()):
+        with pytest.raises(pa.BackendError, match="changed the BatchNorm"):
+            pa.jit(change)(norm)
+    new = pa.jit(lambda norm: (norm(x), norm))(norm)[1]
+    norm(x)
+    np.testing.assert_allclose(new.mean[...], norm.mean[...], rtol=1e-6)
+
+
+def test_an_optimizer_leaves_the_statistics_of_a_bare_nnx_model():
+    norm = nnx.BatchNorm(3, rngs=nnx.Rngs(0))
+    new = pa.optim.AdamW(norm, 1, weight_decay=1).update(norm, pa.nest.map(lambda x: x * 0, norm))
+    assert plain([new[0].scale[...], new[0].var[...]]) == [[0] * 3, [1] * 3]
+
+
+def test_an_optimizer_refuses_a_bare_variable_with_a_constraint():
+    with pytest.raises(pa.NestError, match="at w: .* with a constraint"):
+        pa.optim.SGD({"w": tf.Variable(1.0, constraint=tf.abs)}, 0.1)
 
 
 def test_an_nnx_model_that_is_no_pytree_counts_and_has_no_gradient(tmp_path):

@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import itertools
+import types
 import weakref
 
 import numpy as np
@@ -13,6 +14,7 @@ from hosted import Holder
 from torch import nn
 from torch.nn.utils import parametrizations
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import polyarray as pa
 from polyarray import nest, optim
@@ -223,6 +225,12 @@ def test_statistics_that_would_be_lost_are_refused(run):
         ("_calls", lambda y: 1, "changed Linear._calls"),
         ("counts", lambda y: {"calls": 1}, "changed Linear.counts.calls"),
         ("is_ready", lambda y: True, "changed Linear.is_ready"),
+        ("_is_ready", lambda y: True, "changed Linear._is_ready"),
+        ("training", lambda y: False, "changed Linear.training"),
+        ("phase", lambda y: "late", "changed Linear.phase"),
+        ("counts", lambda y: {}, "changed Linear.counts.calls"),
+        ("bias", lambda y: None, "changed Linear._parameters.bias"),
+        ("act", lambda y: nn.Tanh(), "changed Linear._modules.act"),
         ("last", lambda y: y, "made Linear.last"),
     ],
 )
@@ -232,6 +240,33 @@ def test_any_other_state_that_would_be_lost_is_refused(name, new, words):
     net.register_forward_hook(lambda layer, _, y: setattr(layer, name, new(y)))
     with pytest.raises(pa.BackendError, match=words):
         pa.grad(loss)(Holder(net=net))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda net: net.eval(),
+        lambda net: net[0].register_forward_hook(lambda *_: None),
+        lambda net: net[0].weight.register_hook(torch.neg),
+        lambda net: net[2].bias.requires_grad_(),
+        lambda net: setattr(net[0].weight, "seen", True),
+    ],
+)
+def test_a_change_to_the_copy_is_refused(change, way):
+    net = mlp()
+    net[2].requires_grad_(False)
+    with pytest.raises(pa.BackendError, match="changed Sequential.* outside the function"):
+        way(pa.grad(lambda net: (change(net), net(X).sum())[1]))(net)
+
+
+def test_a_change_that_is_undone_is_none(way):
+    def scored(net):
+        result = net.eval()(X).sum()
+        net.train()
+        return result
+
+    net = normalized()
+    assert_close(way(pa.value_and_grad(scored))(net)[0], scored(net))
 
 
 def test_dropout_draws_anew_and_follows_the_mode(way):
@@ -267,12 +302,14 @@ def test_a_layer_that_two_models_share_stays_tied(way):
     assert_close(grads.b.weight, trunk.weight.grad)
 
 
-def test_a_function_tells_trainable_weights_by_their_flag():
+def test_a_function_tells_trainable_weights_by_their_class_and_flag():
     def penalty(m, x):
-        return sum(p.square().sum() for p in m.net.parameters() if p.requires_grad) + x.sum()
+        state = m.net.state_dict(keep_vars=True).values()
+        weights = [p for p in state if isinstance(p, nn.Parameter)]
+        return sum(p.square().sum() * (2 + p.requires_grad) for p in weights) + x.sum()
 
-    model, x = Holder(net=nn.Linear(4, 4)), torch.zeros(2)
-    model.net.bias.requires_grad_(False)
+    model, x = Holder(net=normalized()), torch.zeros(2)
+    model.net[2].bias.requires_grad_(False)
     expected = penalty(model, x).detach()
     ways = [
         pa.jit(penalty),
@@ -286,11 +323,99 @@ def test_a_function_tells_trainable_weights_by_their_flag():
     assert not ways[1](model, x).requires_grad
 
 
-def test_a_parameter_that_a_variable_holds_too_is_refused():
-    model = Holder(net=nn.Linear(4, 4), w=pa.variable(torch.eye(4), backend="torch"))
-    model.net.weight = model.w.value
-    with pytest.raises(pa.BackendError, match="its weight is also held outside it"):
-        pa.grad(loss)(model)
+DERIVED = [
+    lambda m: nest.map(torch.neg, m),
+    lambda m: nest.stack([m, m]),
+    lambda m: nest.replace({"m": m, "n": 0}, {"n": 1}),
+    lambda m: optim.polyak(m, m, 0.5),
+]
+
+
+@pytest.mark.parametrize("is_bare", [False, True])
+def test_a_parameter_that_is_held_outside_its_model_too_is_never_untied(is_bare):
+    w = pa.variable(torch.eye(4), backend="torch")
+    model = Holder(net=nn.Linear(4, 4), w=w.value if is_bare else w)
+    norm = jit(lambda m: pa.grad(loss)(m).net.weight.norm())
+    for _ in range(4):  # The tie must show in calls that have been repeated without it.
+        norm(model)
+    model.net.weight = w.value
+    carried = lambda m: pa.scan(lambda c, x: (c, None), m, X)  # noqa: E731
+    for refused in (pa.grad(loss), norm, jit(lambda m: m), carried, *DERIVED):
+        with pytest.raises(pa.PolyarrayError, match="also held outside|are one variable"):
+            refused(model)
+    assert_close(jit(loss)(model), loss(model))
+    assert pa.grad(loss, argnums=1)(model, X).shape == X.shape
+
+
+def test_a_model_in_a_plain_object_is_never_passed_by():
+    model = Holder(net=mlp(), helper=types.SimpleNamespace(head=mlp()))
+    for refused in (pa.grad(loss), *DERIVED):
+        with pytest.raises(pa.NestError, match="helper.head: this Sequential is in a plain object"):
+            refused(model)
+    model.helper.head.requires_grad_(False)
+    assert step(model, optim.SGD(model, 0.1))[0].helper is model.helper
+
+
+def test_a_parameter_keeps_its_attributes(way):
+    def masked(model):
+        weight = model.net.weight
+        return (weight * weight.mask).sum() * weight.gain * (weight.owner() is model.net)
+
+    model = Holder(net=nn.Linear(4, 4))
+    vars(model.net.weight).update(gain=2, mask=torch.eye(4), owner=weakref.ref(model.net))
+    run = way(lambda m, opt: opt.update(m, pa.grad(masked)(m)))
+    new, opt = run(*run(model, optim.SGD(model, 1)))
+    assert_close(new.net.weight, model.net.weight - 4 * torch.eye(4))
+    assert new.net.weight.mask.data_ptr() != model.net.weight.mask.data_ptr()
+    assert sorted(vars(new.net.weight)) == ["gain", "mask", "owner"]
+    assert pa.convert(new, "torch").net.weight.gain == 2
+    new.net.weight.gain = 0
+    assert_close(run(new, opt)[0].net.weight, new.net.weight)
+
+
+@pytest.mark.parametrize("inner", [lambda fn: fn, pa.remat])
+@pytest.mark.parametrize("cls", [nn.Embedding, nn.EmbeddingBag])
+def test_a_sparse_embedding_has_its_gradient_in_full(cls, inner, way):
+    net, tokens = cls(3, 2, sparse=True), torch.tensor([[0, 1, 1]])
+    found = way(pa.grad(inner(lambda net: net(tokens).square().sum())))(net)
+    net(tokens).square().sum().backward()
+    assert_close(found.weight, net.weight.grad.to_dense())
+
+
+@pytest.mark.parametrize("is_own", [False, True])
+def test_a_checkpoint_has_its_gradient_unless_it_is_reentrant(is_own, way):
+    def total(net, is_reentrant):
+        x = (net[0] if is_own else other)(X)
+        return checkpoint(net[2], x, use_reentrant=is_reentrant).sum()
+
+    net, other = mlp(), mlp()
+    assert way(pa.grad(total))(net, False)[2].bias.tolist() == [8] * 4
+    with pytest.raises(pa.BackendError, match="use_reentrant=False"):
+        way(pa.grad(total))(net, True)
+
+
+def test_a_loop_may_close_over_a_batch_norm_that_it_does_not_update():
+    def total(net, xs):
+        return pa.scan(lambda c, x: (c, net(x)), 0.0, xs)[1].square().sum()
+
+    net, xs = normalized(), X.view(2, 4, 4)
+    with pytest.raises(pa.BackendError, match="a loop closes over"):
+        jit(pa.grad(total))(net, xs)
+    with pytest.raises(pa.BackendError, match="evaluation mode"):
+        pa.vmap(lambda x: net(x))(xs)
+    net(X)
+    expected = torch.autograd.grad(net.eval()(X).square().sum(), list(net.parameters()))
+    assert_close(tuple(jit(pa.grad(total))(net, xs).parameters()), expected)
+
+
+def test_a_gradient_passes_through_a_loop_that_carries_a_batch_norm(way):
+    def total(net):
+        return pa.scan(lambda own, x: (own, own(x)), net, X.view(2, 4, 4))[1].square().sum()
+
+    net = normalized()
+    found = way(pa.grad(total))(net)
+    sum(net(x).square().sum() for x in X.view(2, 4, 4)).backward()
+    assert_close(found[0].weight, net[0].weight.grad)
 
 
 def test_the_other_derivatives_agree_with_torchs(way):
@@ -357,6 +482,14 @@ def test_replace_shares_no_model():
     assert nest.replace(model, {"count": 1}).net[0].bias.data_ptr() != model.net[0].bias.data_ptr()
 
 
+def test_replace_ties_the_trees_own_layers_to_the_new_ones(way):
+    model, head = Holder(net=mlp(), target=None, last=None, head=None), nn.Linear(4, 4)
+    new = way(lambda m: nest.replace(m, {"target": m.net, "last": nn.Sequential(m.net[2])}))(model)
+    assert new.target[2].bias is new.last[0].bias is new.net[2].bias
+    assert new.net[2].bias.data_ptr() != model.net[2].bias.data_ptr()
+    assert nest.replace(model, {"head": head}).head is head
+
+
 def test_a_population_stacks_maps_and_comes_apart():
     members = [Holder(net=tied()) for _ in range(2)]
     stacked = nest.stack(members)
@@ -411,12 +544,21 @@ def with_a_gradient_hook(net):
     return net
 
 
+class Special(nn.Parameter):
+    pass
+
+
+def with_a_subclass(net):
+    net[0].bias = Special(torch.ones(4))
+    return net
+
+
 def with_a_module(net):
     net.head = Call(torch.tanh)
     return net
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.*changes between calls")
 @pytest.mark.parametrize(
     "seal",
     [
@@ -424,13 +566,18 @@ def with_a_module(net):
         lambda net: nn.Sequential(pa.as_native(Call(net))),
         with_a_gradient_hook,
         with_a_module,
+        with_a_subclass,
     ],
 )
 def test_a_model_that_cannot_be_rebuilt_runs_but_has_no_gradient(seal):
     model = Holder(net=seal(mlp()), w=pa.variable(1.0, backend="torch"))
-    assert nest.map(torch.neg, model).net is model.net
-    for refused in (pa.grad(loss), pa.stop_gradient, pa.is_trainable):
-        with pytest.raises(pa.BackendError, match="net: .* can't be rebuilt"):
+    if seal is with_a_subclass:
+        with pytest.raises(pa.BackendError, match="subclass of Parameter"):
+            jit(loss)(model)
+    else:
+        assert_close(jit(loss)(model), loss(model))
+    for refused in (pa.grad(loss), pa.stop_gradient, pa.is_trainable, *DERIVED):
+        with pytest.raises(pa.PolyarrayError, match="net: .* can't be rebuilt"):
             refused(model)
 
 
