@@ -37,6 +37,10 @@ def _concrete():
     return _tf().function(lambda: 0.0, autograph=False).get_concrete_function()
 
 
+def _tensor_class():
+    return type("Custom", (_torch().Tensor,), {})
+
+
 HOLDERS = {
     "jax": {
         "aval": lambda: importlib.import_module("jax").numpy.ones(1),
@@ -63,6 +67,7 @@ HOLDERS = {
         "_dynamo_marked_constant": lambda: _torch().compiler.assume_constant_result(lambda: 0),
         "_execution_engine": lambda: _torch().autograd.Variable,
         "_foreach_copy_": _torch,
+        "_is_param": lambda: _torch().nn.Parameter(_torch().ones(1).as_subclass(_tensor_class())),
         "_pop_mode_temporarily": lambda: _torch().overrides,
         "_schema": lambda: _torch().ops.aten.add.Tensor,
         "_unsafe_view": lambda: _torch().ops.aten,

@@ -126,7 +126,7 @@ def made_from(record: Record, items: list[Any]) -> Any:
 
 
 def fill(value: Any, contents: list[Any], end: int) -> None:
-    cls = type(value)
+    cls: Any = type(value)
     if cls in DICTS:
         value.update(zip(contents, contents[len(contents) // 2 :]))
         return
