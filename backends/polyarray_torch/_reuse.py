@@ -1,4 +1,4 @@
-"""Lets an elementwise operator of a replayed graph write over an operand that nothing else needs.
+"""Lets an elementwise operator of a replayed graph write over a result that nothing else needs.
 
 New memory must be faulted in and then fetched, which takes longer than such arithmetic does.
 """
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from polyarray_torch._operands import tensors_in
 from polyarray_torch._private import FakeTensor, schema_of, unsafe_view
 
 _aten = torch.ops.aten
@@ -22,24 +23,38 @@ _REARRANGING = {_aten.view, unsafe_view, _aten.permute, _aten.transpose, _aten.t
 
 def write_in_place(graph: Any) -> None:
     """The graph must run without a history, and on tensors that belong to no transform."""
-    places = {node: _spare_place(node) for node in graph.nodes if node.target in _IN_PLACE}
-    for node, place in places.items():
-        if place == 0:
-            node.op, node.target = "call_method", f"{node.target.overloadpacket.__name__}_"
-        elif place == 1:
-            node.target = getattr(torch, node.target.overloadpacket.__name__)
-            node.update_kwarg("out", node.args[1])
+    for node, home in _homes(graph).items():
+        name = node.target.overloadpacket.__name__
+        if home is node.args[0]:
+            node.op, node.target = "call_method", f"{name}_"
+        else:
+            node.target = getattr(torch, name)
+            node.update_kwarg("out", home)
 
 
-def _spare_place(node: Any) -> int | None:
-    if (form := _form(node)) is None or not isinstance(node.args[0], torch.fx.Node):
-        return None
-    if not isinstance(node.args[0].meta.get("val"), torch.Tensor):
-        return None
-    spare = (
-        i for i, x in enumerate(node.args[:2]) if _form(x) == form and _is_spent(x, node, node)
-    )
-    return next(spare, None)
+def _homes(graph: Any) -> dict[Any, Any]:
+    """Give each operator that needs no new memory the earlier result that it can write over."""
+    homes, idle = {}, list[Any]()
+    for node in graph.nodes:
+        if node.op != "call_function" or getattr(node.target, "is_view", False):
+            continue
+        operands = node.all_input_nodes if _makes_memory(node) else []
+        spent = [x for x in operands if _is_spent(x, node, node)]
+        if node.target in _IN_PLACE and _form(node) and _form(node.args[0]):
+            has_out = node.target is not _aten.relu.default
+            choices = spent + idle * has_out
+            if home := next((x for x in choices if _form(x) == _form(node)), None):
+                homes[node] = home
+        if node not in homes and _is_large(node):
+            idle = []  # To keep them any longer would raise the peak.
+        idle = [x for x in [*filter(_is_large, spent), *idle] if x is not homes.get(node)]
+    return homes
+
+
+def _is_large(node: Any) -> bool:
+    """The allocator is quick to hand a small block out again."""
+    sizes = [x.numel() for x in tensors_in(node.meta.get("val"))]
+    return any(not isinstance(size, int) or size >= 2**15 for size in sizes)
 
 
 def _form(node: Any) -> str | None:
@@ -53,7 +68,7 @@ def _form(node: Any) -> str | None:
 
 def _is_spent(operand: Any, user: Any, writer: Any) -> bool:
     """Tell whether the graph made this memory, and only `user` can see it when `writer` runs."""
-    if not all(x is user or (x < writer and _makes_memory(x)) for x in operand.users):
+    if not all(x is user or (x < writer and _makes_memory(x)) for x in reversed(operand.users)):
         return False
     if getattr(operand.target, "overloadpacket", None) in _REARRANGING:
         return _is_spent(operand.args[0], operand, writer)
@@ -63,4 +78,6 @@ def _is_spent(operand: Any, user: Any, writer: Any) -> bool:
 def _makes_memory(node: Any) -> bool:
     if torch.Tag.pointwise in getattr(node.target, "tags", ()):
         return all(x.alias_info is None for x in schema_of(node.target).arguments)
+    if getattr(node.target, "namespace", None) == "polyarray":
+        return True
     return getattr(node.target, "overloadpacket", None) in _MAKERS and not node.is_impure()

@@ -17,12 +17,12 @@ STEPS = [
     lambda a, b: torch.tanh(a),
     lambda a, b: torch.relu(a),
     lambda a, b: a.sum(0) - b,
-    lambda a, b: a[:1].expand(4, 4) * b,
+    lambda a, b: a[:1].expand(a.shape) * b,
     lambda a, b: a.T,
-    lambda a, b: a.flatten().view(4, 4),
+    lambda a, b: a.flatten().view(a.shape),
     lambda a, b: a.detach(),
     lambda a, b: a[:],
-    lambda a, b: (a.reshape(2, 2, 4) @ b).reshape(4, 4),
+    lambda a, b: (a.reshape(2, -1, len(b)) @ b).reshape(a.shape) / len(b),
     lambda a, b: (a.double() - b).float(),
     lambda a, b: a * (a > b),
     lambda a, b: a.clone().mul_(b),
@@ -45,7 +45,8 @@ def program(seed):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_a_replay_gives_the_plain_calls_bits_and_leaves_its_arguments(seed):
-    arrays = list(torch.randn(3, 4, 4, generator=torch.Generator().manual_seed(seed)))
+    size = 192 if seed % 3 else 4  # Only large results move into memory that is not an operand's.
+    arrays = list(torch.randn(3, size, size, generator=torch.Generator().manual_seed(seed)))
     before, plain = [x.clone() for x in arrays], program(seed)
     compiled = pa.jit(plain, fuse=False)
     for found in [compiled(*arrays) for _ in range(3)]:
@@ -53,13 +54,13 @@ def test_a_replay_gives_the_plain_calls_bits_and_leaves_its_arguments(seed):
     torch.testing.assert_close(arrays, before, rtol=0, atol=0)
 
 
-def test_a_chain_of_arithmetic_allocates_once():
+def test_arithmetic_allocates_only_what_it_needs_at_once():
     x = torch.ones(2**16)
-    chain = pa.jit(lambda x: x - torch.sqrt(x * 2 + 1) / 3, fuse=False)
+    chain = pa.jit(lambda x: (x * 2 + x * 3) * torch.sqrt(x + 1) - x.exp(), fuse=False)
     chain(x)
     with profile(profile_memory=True) as record:
         chain(x)
-    assert sum(event.self_cpu_memory_usage > x.nbytes / 2 for event in record.events()) == 1
+    assert sum(event.self_cpu_memory_usage > x.nbytes / 2 for event in record.events()) == 2
 
 
 def test_a_second_derivative_with_torchs_memoryless_zeros_is_replayed():
