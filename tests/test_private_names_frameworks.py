@@ -52,6 +52,7 @@ HOLDERS = {
         "_create_op_helper": lambda: _tf().Graph,
         "_delayed_rewrite_functions": _concrete,
         "_flatten": lambda: _tf().Module,
+        "_numpy": lambda: _tf().ones(1),
         "_serialize_to_tensors": lambda: _tf().Module,
         "_trackable_children": lambda: _tf().Module,
         "_trainable": lambda: _tf().Variable(0.0),

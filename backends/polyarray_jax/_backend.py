@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from polyarray.backend import (
+    CUTS_A_GRADIENT,
     NEEDS_A_VALUE,
     Array,
     DType,
@@ -107,6 +108,11 @@ class JaxBackend(JaxLoops, JaxDerivatives):
             return "set JAX_ENABLE_X64=1 or call jax.config.update('jax_enable_x64', True)"
         if isinstance(subject, type):
             return "read it with ref[...]" if issubclass(subject, getattr(jax, "Ref", ())) else None
+        is_number = type(subject) is jax.errors.ConcretizationTypeError and any(
+            way in str(subject) for way in ("`float`", "`complex`", "item()", "tolist()")
+        )
+        if is_number or isinstance(subject, jax.errors.TracerArrayConversionError):
+            return CUTS_A_GRADIENT
         return NEEDS_A_VALUE if isinstance(subject, jax.errors.TracerBoolConversionError) else None
 
     def assign(self, arrays: list[Array], values: list[Any], at: Array = None) -> list[Array]:

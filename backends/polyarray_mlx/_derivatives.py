@@ -11,7 +11,7 @@ import numpy as np
 from polyarray import Backend, BackendError
 from polyarray.backend import Array, FlatFunction, ForeignCall, Options, Pullback
 from polyarray_mlx._arrays import aliases, from_host, is_inexact, to_host
-from polyarray_mlx._syntax import differentiated, lend
+from polyarray_mlx._syntax import differentiated, is_differentiated, lend
 from polyarray_mlx._tracing import NeedsValues, is_traced, is_transforming, keeping_history, read
 
 _is_exposed: ContextVar[bool | None] = ContextVar("polyarray_mlx_exposed", default=None)
@@ -153,6 +153,9 @@ def call_foreign(call: ForeignCall, arrays: list[Array]) -> list[Array]:
 
 
 class MlxDerivatives(Backend):
+    def is_differentiated(self, array: Array) -> bool:
+        return is_differentiated(array)
+
     def stop_gradient(
         self, arrays: list[Array], refusal: Callable[[], Exception] | None
     ) -> list[Array]:

@@ -12,7 +12,7 @@ import mlx.core as mx
 import numpy as np
 
 from polyarray import BackendError
-from polyarray.backend import Array, FlatFunction
+from polyarray.backend import CUTS_A_GRADIENT, Array, FlatFunction
 from polyarray_mlx._arrays import alias, aliases, is_inexact, lending, lent_class
 from polyarray_mlx._graphs import passes_a_gradient
 from polyarray_mlx._namespace import namespace as xp
@@ -39,13 +39,15 @@ def _operator(fn: Callable[..., Array], order: int = 1) -> Callable[..., Any]:
     return run
 
 
+def is_differentiated(x: Array) -> bool:
+    sources = differentiated.get()
+    return bool(sources) and is_inexact(x) and passes_a_gradient([*sources], x)
+
+
 def _reading(method: Callable[[Array], Any]) -> Callable[[Array], Any]:
     def run(x: Array) -> Any:
-        if is_inexact(x) and (sources := differentiated.get()) and passes_a_gradient([*sources], x):
-            raise BackendError(
-                "a Python number would cut the gradient of this array; keep it an array, return "
-                "it with has_aux=True, or put pa.stop_gradient around it"
-            )
+        if is_differentiated(x):
+            raise BackendError(CUTS_A_GRADIENT)
         return method(x)
 
     return run

@@ -31,6 +31,7 @@ from polyarray_tf._kinds import is_dense, is_eager
 from polyarray_tf._loops import TensorFlowLoops
 from polyarray_tf._models import TensorFlowModels
 from polyarray_tf._nest import TensorFlowNest
+from polyarray_tf._reading import is_differentiated
 from polyarray_tf._rows import TensorFlowRows, duplicate, write
 from polyarray_tf.xp._recording import may_be_recorded
 
@@ -59,7 +60,7 @@ _IRREGULAR = {
 
 class _Kernels(TensorFlowKernels, TensorFlowRows, TensorFlowGenerator):
     def peek(self, array: Array) -> HostArray | None:
-        if not is_eager(array) or _transforms.is_differentiated(array):
+        if not is_eager(array) or is_differentiated(array):
             return None
         try:
             host = np.asarray(memoryview(array))
@@ -156,7 +157,7 @@ class TensorFlowBackend(TensorFlowLoops, TensorFlowDerivatives):
     def variable(
         self, array: Array, trainable: bool, name: str | None, like: Array = None
     ) -> Array:
-        if tf.inside_function() or _transforms.is_differentiated(array):
+        if tf.inside_function() or is_differentiated(array):
             return array
         strategy = getattr(like, "distribute_strategy", None)
         if strategy is not None and not tf.distribute.has_strategy():
@@ -181,7 +182,7 @@ class TensorFlowBackend(TensorFlowLoops, TensorFlowDerivatives):
         if isinstance(array, tf.Variable):
             return array.device if tf.executing_eagerly() else None
         array = _read(array)
-        has_values = is_eager(array) and not _transforms.is_differentiated(array)
+        has_values = is_eager(array) and not is_differentiated(array)
         return array.device if has_values else None
 
     def device_name(self, device: Any) -> str | None:

@@ -10,7 +10,9 @@ import tensorflow as tf
 from polyarray import Backend, BackendError
 from polyarray.backend import Array, FlatFunction, Options, Pullback
 from polyarray_tf._bodies import _is_zeros, is_inexact, is_stateful, unconverted
-from polyarray_tf._private import names_of_operations, should_record_backprop, stop_recording
+from polyarray_tf._kinds import is_eager
+from polyarray_tf._private import seeing_operations, should_record_backprop, stop_recording
+from polyarray_tf._reading import is_differentiated
 from polyarray_tf._transforms import (
     customized,
     tensors,
@@ -20,6 +22,9 @@ from polyarray_tf.xp._recording import may_be_recorded
 
 
 class TensorFlowDerivatives(Backend):
+    def is_differentiated(self, array: Array) -> bool:
+        return is_eager(array) and is_differentiated(array)
+
     def vjp(
         self, fn: FlatFunction, arrays: list[Array], wanted: list[int], options: Options
     ) -> tuple[list[Array], Pullback]:
@@ -61,11 +66,11 @@ def _attached(
     fn: FlatFunction, pull: Callable[..., list[Array]], arrays: list[Array], is_needed: bool
 ) -> list[Array]:
     """Give `fn`'s outputs the gradient of `pull`. With `is_needed`, never their own."""
-    is_eager = tf.executing_eagerly()
+    has_values = tf.executing_eagerly()
     wanted = [
         index
         for index, x in enumerate(arrays)
-        if is_inexact(x) and (not is_eager or should_record_backprop([x]))
+        if is_inexact(x) and (not has_values or should_record_backprop([x]))
     ]
     if not wanted or not may_be_recorded():
         return fn(arrays)
@@ -75,7 +80,7 @@ def _attached(
         outputs = tensors(fn(unwatched))
     floating = [index for index, output in enumerate(outputs) if is_inexact(output)]
     ends = [outputs[index] for index in floating]
-    if is_needed and not is_eager:
+    if is_needed and not has_values:
         message = "tf.vectorized_map drops a custom gradient; use pa.vmap"
         ends = [tf.raw_ops.PreventGradient(input=y, message=message) for y in ends]
     count = len(outputs)
@@ -94,7 +99,8 @@ def _attached(
 
 @contextlib.contextmanager
 def _without_draws() -> Iterator[None]:
-    with names_of_operations() as names:
+    names: set[str] = set()
+    with seeing_operations(lambda name, _: names.add(tf.compat.as_str(name))):
         yield
     for name in names:
         is_random = any(word in name for word in ("Random", "Rng", "Normal", "Multinomial"))

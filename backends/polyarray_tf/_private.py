@@ -1,6 +1,8 @@
 """Every private name of TensorFlow's that this backend uses. Look here when a release breaks it."""
 
 import contextlib
+import functools
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -24,18 +26,27 @@ def joined_tasks() -> list[tuple[str, int]]:
 
 
 @contextlib.contextmanager
-def names_of_operations() -> Iterator[set[str]]:
-    """Collect what this thread runs eagerly, or puts into any graph."""
-    names: set[str] = set()
+def seeing_operations(see: Callable[[Any, Any], object]) -> Iterator[None]:
+    """Show the name and outputs of what this thread runs eagerly, or puts into any graph."""
 
-    def note(name: Any, *_: Any, **__: Any) -> None:
-        names.add(tf.compat.as_str(name))
+    def note(name: Any, inputs: Any, attributes: Any, outputs: Any, *_: Any, **__: Any) -> None:
+        see(name, outputs)
 
     add_op_callback(note)
     try:
-        yield names
+        yield
     finally:
         remove_op_callback(note)
+
+
+def on_reading(tensor: Any, check: Callable[[Any], None]) -> None:
+    """Have one eager tensor call `check` before any of its methods gives Python its values."""
+    tensor._numpy = functools.partial(_checked, weakref.ref(tensor), check)
+
+
+def _checked(reference: Callable[[], Any], check: Callable[[Any], None]) -> Any:
+    check(tensor := reference())
+    return type(tensor)._numpy(tensor)
 
 
 @contextlib.contextmanager

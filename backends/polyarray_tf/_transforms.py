@@ -10,17 +10,13 @@ from polyarray.backend import Array, FlatFunction, Pullback, is_made_up
 from polyarray_tf import _private
 from polyarray_tf._distributed import has_collective
 from polyarray_tf._kinds import PlainVariable
+from polyarray_tf._reading import refusing_reads
 from polyarray_tf._syntax import mended
 from polyarray_tf.xp._recording import inside, is_rewritten, may_be_recorded, running
 
 customized: ContextVar[list[None] | None] = ContextVar("polyarray_tf_customized", default=None)
 """Inside a `vmap`, gains an item for each custom gradient."""
 _HANDLE = tf.TensorSpec((), tf.resource)
-
-
-def is_differentiated(tensor: Array) -> bool:
-    """Tell whether an eager tensor depends on an argument of a running `vjp`."""
-    return "vjp" in running.get() and bool(_private.should_record_backprop([tensor]))
 
 
 def tensors(arrays: list[Array]) -> list[Array]:
@@ -105,7 +101,8 @@ def vjp(
     sources = [arrays[i] for i in wanted]
     with tf.GradientTape(persistent=reused, watch_accessed_variables=False) as tape, inside("vjp"):
         tape.watch(sources)
-        outputs = mended(fn)(arrays)
+        with refusing_reads(sources):
+            outputs = mended(fn)(arrays)
 
     def pull(cotangents: list[Array | None]) -> list[Array]:
         given = [(y, c) for y, c in zip(outputs, cotangents) if c is not None]

@@ -11,6 +11,7 @@ import torch
 
 from polyarray import ConversionError, Variable
 from polyarray.backend import (
+    CUTS_A_GRADIENT,
     NEEDS_A_VALUE,
     Array,
     DType,
@@ -135,6 +136,8 @@ class TorchBackend(TorchLoops, TorchDerivatives):
         return isinstance(value, torch.SymInt)
 
     def explain(self, subject: DType | type | Exception) -> str | None:
+        if type(subject) is RuntimeError and "numpy() on Tensor that requires" in str(subject):
+            return CUTS_A_GRADIENT
         # Under vmap, the error has no type of its own.
         is_mapped = type(subject) is RuntimeError and "data-dependent control flow" in str(subject)
         is_recorded = type(subject).__name__ == "GuardOnDataDependentSymNode"

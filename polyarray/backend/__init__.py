@@ -80,6 +80,7 @@ from polyarray.backend._registry import (
 )
 from polyarray.backend._reversal import FinishedScan
 from polyarray.backend._types import (
+    CUTS_A_GRADIENT,
     NEEDS_A_VALUE,
     Array,
     DType,
@@ -95,6 +96,7 @@ from polyarray.backend._types import (
 )
 
 __all__ = [
+    "CUTS_A_GRADIENT",
     "NEEDS_A_VALUE",
     "Array",
     "Backend",

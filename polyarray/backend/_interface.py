@@ -238,6 +238,13 @@ class Backend(ABC):
         """
         raise self._lacks("automatic differentiation")
 
+    def is_differentiated(self, array: Array) -> bool:
+        """Tell whether a running `vjp` follows an array that has values.
+
+        Only a backend whose arrays can't refuse `np.asarray` needs it. The core then refuses.
+        """
+        return False
+
     def stop_gradient(
         self, arrays: list[Array], refusal: Callable[[], Exception] | None
     ) -> list[Array]:

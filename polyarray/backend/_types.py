@@ -21,6 +21,13 @@ NEEDS_A_VALUE = (
 )
 """What `Backend.explain` says of the framework's error for a branch on a traced array."""
 
+CUTS_A_GRADIENT = (
+    "an array that is being differentiated or traced can't become a Python number or a NumPy "
+    "array, through which no gradient flows; compute with xp, return it with has_aux=True or, "
+    "outside jit and vmap, put pa.stop_gradient around it"
+)
+"""What a backend says when `float(x)` or NumPy asks for the values of such an array."""
+
 
 def impure(deed: str) -> BackendError:
     """Give the error for a transformed function that has changed something.

@@ -11,6 +11,7 @@ from polyarray.state import refuse_out_of_reach
 from polyarray.transforms._binding import Binder
 from polyarray.transforms._flat import FlatCall
 from polyarray.transforms._sources import Argnums, zeros_like
+from polyarray.transforms._watching import watched
 from polyarray.transforms._wrapping import standing_for
 
 _Arguments = ParamSpec("_Arguments")
@@ -72,7 +73,8 @@ def _differentiated(
         backend, sources = call.backend, chosen.sources(call)
         flat = FlatCall(loss_first, call.frame(), backend, carries=True)
         options = Options(held=sources.options.held, is_loss=True, drops_loss=drops_loss)
-        outputs, pullback = backend.vjp(flat, call.arrays, sources.wanted, options)
+        run = watched(flat, call, sources.wanted)
+        outputs, pullback = backend.vjp(run, call.arrays, sources.wanted, options)
         found = pullback([backend.xp.ones_like(outputs[0]), *[None] * (len(outputs) - 1)])
         sources.check_not_empty()
         outputs = flat.settled(outputs, call.tree)

@@ -24,6 +24,7 @@ from polyarray.transforms._bodies import same_shape
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._repeating import repeatable
 from polyarray.transforms._sources import Argnums, zero_if_number, zeros_like
+from polyarray.transforms._watching import watched
 from polyarray.transforms._wrapping import check_callable, standing_for
 
 _Arguments = ParamSpec("_Arguments")
@@ -40,7 +41,8 @@ class _Linearized:
         options = self.sources.options._replace(
             repeatable=lambda own: repeatable(own, call.table(), backend)
         )
-        outputs, self._pull = backend.vjp(flat, call.arrays, self.sources.wanted, options)
+        run = watched(flat, call, self.sources.wanted)
+        outputs, self._pull = backend.vjp(run, call.arrays, self.sources.wanted, options)
         self.outputs, self._count = flat.settled(outputs, call.tree), len(outputs)
         self.sources.check_not_empty()
         self.frame, dtypes = flat.output, [backend.numpy_dtype(y.dtype) for y in self.outputs]

@@ -121,7 +121,7 @@ def test_reading_a_value_after_an_inner_gradient_keeps_the_outer_one():
 def test_a_python_number_never_cuts_a_gradient():
     x = mx.array(3.0)
     for cutting in (lambda x: x * float(x), lambda x: x * (x * 2).item()):
-        with pytest.raises(pa.BackendError, match="cut the gradient"):
+        with pytest.raises(pa.BackendError, match="no gradient flows"):
             pa.grad(cutting)(x)
     slope = pa.grad(lambda x, y: x * float(pa.stop_gradient(-x)) * float(y))(x, mx.array(2.0))
     assert plain(slope) == -6
