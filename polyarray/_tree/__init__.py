@@ -100,6 +100,9 @@ from polyarray._tree._slots import (
 )
 from polyarray._tree._static import Static as Static
 from polyarray._tree._subclasses import has_dict as has_dict
-from polyarray._tree._table import Table as Table, same_objects as same_objects
+from polyarray._tree._table import (
+    Table as Table,
+    same_objects as same_objects,
+)
 
 _mark(__name__)

@@ -127,6 +127,21 @@ class Table:
             if hasattr(type(slot.value), "__next__") and not hasattr(type(slot.value), "write")
         )
 
+    def may_read(self, name: str) -> bool:
+        """Tell whether the user's code on the way may read an attribute of this name."""
+        names = self.names
+        return name in names.attributes or name in names.tallies or ANY in names.attributes
+
+    @functools.cached_property
+    def may_read_transients(self) -> bool:
+        """Whether the code may read a name that would be transient in a Module."""
+        names = self.names
+        # Such as `np.bool_`.
+        theirs = {name for subject, name in names.chains if subject in _code.NAMESPACES}
+        theirs -= {name for subject, name in names.chains if subject not in _code.NAMESPACES}
+        mentioned = (names.attributes | names.tallies) - (theirs - names.texts)
+        return ANY in mentioned or any(x[-1] == "_" and x[-2:] != "__" for x in mentioned)
+
     def has(self, key: int) -> bool:
         """Tell whether the object with this `id` is in a slot."""
         return key in self._seen

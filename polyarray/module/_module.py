@@ -62,7 +62,7 @@ class Module(ABC):  # noqa: B024 (A subclass needs no particular method.)
     """Holds parameters. A subclass needs no decorator and no `super().__init__()`.
 
     Its leaves are the arrays and Variables in its attributes, at any depth; the rest is static.
-    An attribute whose name ends in `_` is transient: it is never traced, compared, copied or saved.
+    An attribute whose name ends in `_` is transient: it is never mapped, compared, copied or saved.
 
     >>> class Linear(pa.Module):
     ...     def __init__(self):

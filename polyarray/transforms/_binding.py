@@ -35,6 +35,7 @@ from polyarray.transforms._flat import (
     gather_on_device,
 )
 from polyarray.transforms._reach import Reach, Walker
+from polyarray.transforms._transients import add_transients, have_transients, modules_in
 
 _EXACT = {type(None), bool, int, str, bytes}
 """Two values of one of these types can't be told apart if they are equal."""
@@ -54,7 +55,7 @@ class Layout:
         """By `marked` node, those for calls in which a model's weight is also a leaf beside it."""
         self.is_open = not framework(found)
         """Whether the arguments leave the choice of a framework to what the function reaches."""
-        self.reach = Reach(walker)
+        self.reach, self.has_modules = Reach(walker), bool(modules_in(tree)[0])
         self.backend = backend = self.choose(self._node, leaves)
         self.has_unreached = inventory.may_be_refused()
         floats = _object_floats(leaves, self._node) if framework(backend) else set()
@@ -196,8 +197,18 @@ class Binder:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         tree = {"args": args, "kwargs": kwargs}
-        layout, node, leaves = self.find(tree)
+        layout, node, leaves = self.with_transients(tree, *self.find(tree))
         return Call(layout, tree, node, leaves, layout.arrays(leaves))
+
+    def with_transients(
+        self, tree: dict[str, Any], layout: Layout, node: Node, leaves: list[Any]
+    ) -> tuple[Layout, Node, list[Any]]:
+        """Add to a call the transient attributes that its function reads, and find it again."""
+        if layout.has_modules and have_transients(modules := modules_in(tree)[0]):
+            # One may hold code that reads another.
+            while add_transients(tree, modules, layout.reach.table(node, leaves)):
+                layout, node, leaves = self.find(tree)
+        return layout, node, leaves
 
     def find(self, tree: dict[str, Any]) -> tuple[Layout, Node, list[Any]]:
         chosen, (recent, token) = engine(), self._recent

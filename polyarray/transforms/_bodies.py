@@ -26,14 +26,15 @@ from polyarray.transforms._effects import Change, call_pure, models_in, refuse_c
 from polyarray.transforms._flat import Frame, separate_leaves
 from polyarray.transforms._reach import Reach, Walker
 from polyarray.transforms._traces import once_for_all
+from polyarray.transforms._transients import refuse_transients
 
 _NUMBERS = {bool: np.bool_, int: np.int32, float: np.float32, complex: np.complex64}
 
 
 class Body:
-    """The functions of one loop, with what they reach from there."""
+    """The functions of one loop, with what they reach from there, whose backend it `follows`."""
 
-    def __init__(self, functions: tuple[Any, ...], tree: Any) -> None:
+    def __init__(self, functions: tuple[Any, ...], tree: Any, follows: bool = True) -> None:
         leaves, node = engine().flatten(tree, None)
         if "carry" in tree:
             refuse_untying(tree, leaves, node)
@@ -41,8 +42,9 @@ class Body:
         self._functions = functions
         found = Inventory(tree).backend()
         if not framework(found):  # Host arrays and numbers follow what is around them.
-            found = in_transform.get() or (functions and self._reach.backend(*self._given)) or found
+            found = in_transform.get() or (follows and self._reach.backend(*self._given)) or found
         self.backend: Backend = found or get_backend()
+        refuse_transients(tree, lambda: self._reach.table(*self._given), "in a loop or a branch")
 
     @functools.cached_property
     def _reach(self) -> Reach:

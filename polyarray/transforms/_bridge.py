@@ -34,6 +34,7 @@ from polyarray.state import backend_of
 from polyarray.transforms._binding import Binder, Call
 from polyarray.transforms._flat import FlatCall, Frame, converted
 from polyarray.transforms._reach import Reach, Walker
+from polyarray.transforms._transients import refuse_transients
 from polyarray.transforms._wrapping import standing_for
 
 _COMPARED_VALUES = 1024
@@ -57,6 +58,9 @@ def bridge(fn: Callable[..., Any], backend: BackendLike) -> Callable[..., Any]:
     @standing_for(fn)
     def bridged(*args: Any, **kwargs: Any) -> Any:
         arguments = bind(args, kwargs)
+        if arguments.layout.has_modules:
+            walk = functools.partial(Reach(reach.walker).table, arguments.node, arguments.leaves)
+            refuse_transients(arguments.tree, walk, "in pa.bridge")
         caller, function = arguments.backend, fn
         slots = [] if caller is home or not caller._offers("vjp") else _parameters(reach, caller)
         if slots:

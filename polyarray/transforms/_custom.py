@@ -15,6 +15,7 @@ from polyarray.transforms._flat import FlatCall, separate
 from polyarray.transforms._linear import _like
 from polyarray.transforms._repeating import Snapshot
 from polyarray.transforms._sources import zeros_like
+from polyarray.transforms._transients import without_gradients
 from polyarray.transforms._wrapping import bound_module, standing_for
 
 _Arguments = ParamSpec("_Arguments")
@@ -178,6 +179,6 @@ class _Pull:
                 f"expected the pullback to give a tuple of {self._positions}, with a gradient or "
                 f"None for each positional argument, found {found}; write one as (gradient,)"
             )
-        tree, names = {"args": tuple(gradients), "kwargs": None}, ("the arguments", "the gradients")
-        aligned = _like(frame, arrays, own, tree, names, backend)
+        tree = without_gradients({"args": tuple(gradients), "kwargs": None}, closed.call.tree)
+        aligned = _like(frame, arrays, own, tree, ("the arguments", "the gradients"), backend)
         return [zeros_like(arrays[i], backend) if g is None else g for i, g in zip(own, aligned)]

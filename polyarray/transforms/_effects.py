@@ -19,6 +19,7 @@ from polyarray.backend import Backend, impure, is_traced, numeric_owner
 from polyarray.module import Module
 from polyarray.state import LOSS, Watch, cell_of, in_transform
 from polyarray.transforms._chain import is_beyond_jit
+from polyarray.transforms._transients import attach, is_module, modules_in
 
 
 class Change(NamedTuple):
@@ -53,16 +54,10 @@ def call_pure(
 
     The statistics that their models update are added to `changes`, or without that, refused.
     """
-    modules: list[Module] = []
-
-    def note(part: Any) -> bool:
-        if _is_module(part):
-            modules.append(part)
-        return callable(part) and is_model(part)
-
-    leaves = engine().flatten(arguments, note)[0]
+    modules, leaves = modules_in(arguments)
+    attach(modules, arguments)
     watches = [Watch(x) for x in filter(callable, leaves) if is_model(x)]
-    is_whole = (lambda part: _is_module(part) or is_model(part)) if watches else _is_module
+    is_whole = (lambda part: is_module(part) or is_model(part)) if watches else is_module
     before = [_state(module, is_whole) for module in modules]
     contents = _outermost(arguments) if layer_classes else []
     token, beyond = in_transform.set(backend), is_beyond_jit.set(is_beyond_jit.get() or not is_jit)
@@ -103,9 +98,6 @@ def _state(module: Module, is_whole: Any) -> dict[str, tuple[Any, list[Any], Any
         for name, value in vars(module).items()
         if name != FILLED
     }
-
-
-_is_module = functools.partial(type.__instancecheck__, Module)  # An ABC's own check is slow.
 
 
 def _same(old: tuple[Any, list[Any], Any], new: tuple[Any, list[Any], Any]) -> bool:

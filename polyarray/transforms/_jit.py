@@ -53,6 +53,12 @@ def jit(
                 return result
             latest = plan = result = None  # It would keep the old state alive.
         layout, node, leaves = bind.find(tree := {"args": args, "kwargs": kwargs})
+        # A plan doesn't look at transient attributes.
+        has_transients = layout.has_modules and (
+            not layout.is_traceable or layout.reach.table(node, leaves).may_read_transients
+        )
+        if has_transients:
+            layout, node, leaves = bind.with_transients(tree, layout, node, leaves)
         backend, trace = layout.backend, None
         # Under an outer trace, this call becomes part of that.
         if layout.is_traceable and not (loans and current_loan.get()):
@@ -64,7 +70,7 @@ def jit(
                 trace, outputs = traces.add(layout.reach, backend, kind, frame, start)
             elif trace.run is not None:
                 is_repeat = previous[0] is trace and previous[1] is node
-                if repeat and is_repeat and not trace.flat.changed:
+                if repeat and is_repeat and not (trace.flat.changed or has_transients):
                     latest = plan_of(layout, node, leaves, arrays, trace, closure)
                 previous = trace, node
                 outputs = trace.run(arrays + reached)

@@ -24,6 +24,7 @@ from polyarray.transforms._bodies import same_shape
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._repeating import repeatable
 from polyarray.transforms._sources import Argnums, zero_if_number, zeros_like
+from polyarray.transforms._transients import without_gradients
 from polyarray.transforms._watching import watched
 from polyarray.transforms._wrapping import check_callable, standing_for
 
@@ -91,7 +92,7 @@ def jvp(
             raise NestError(f"{name} must be a tuple, as in (x,), found {type(value).__name__}")
     at = _of_all(fn, tuple(args))
     call, backend, tree = at.call, at.call.backend, {"args": tuple(tangents), "kwargs": {}}
-    names = "args", "tangents"
+    names, tree = ("args", "tangents"), without_gradients(tree, call.tree)
     given = _like(call.frame(), call.arrays, at.sources.wanted, tree, names, backend)
     results = [zeros_like(output, backend) for output in at.outputs]
     moving = [index for index, tangent in enumerate(given) if tangent is not None]

@@ -86,7 +86,7 @@ def cond(
     4.0
     """
     check_callable(if_true, if_false)
-    backend = Body((), {"pred": pred, "args": args}).backend
+    backend = Body((if_true, if_false), {"pred": pred, "args": args}, follows=False).backend
     frame, arrays = separate_leaves(*engine().flatten({"args": args}, None), backend)
     result = Agreement(backend, "result")
 

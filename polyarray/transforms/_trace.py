@@ -23,6 +23,7 @@ from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._jit import jit
 from polyarray.transforms._reach import Reach, Walker
 from polyarray.transforms._traces import Trace, Traces
+from polyarray.transforms._transients import modules_in, refuse_transients
 from polyarray.transforms._wrapping import options_of, standing_for
 
 _Result = TypeVar("_Result")
@@ -57,6 +58,7 @@ def trace(
     is_by_size = target._offers("jit") and not target._offers("trace")
     reach, compiled = Reach(Walker(fn)), jit(fn, history=history) if is_by_size else None
     start = functools.partial(_start, options, specs)
+    has_modules = bool(modules_in(frame.fill([None] * len(places)))[0])
 
     def current() -> tuple[Trace | None, Closure | None, list[Array]]:
         """Give the trace, the closure that it needs kept alive, and the inputs from that."""
@@ -74,6 +76,8 @@ def trace(
     def traced(*args: Any) -> Any:
         arguments = {"args": args, "kwargs": {}}
         schema.validate(arguments)
+        if has_modules:
+            refuse_transients(arguments, lambda: reach.table(*frame[:2]), "in pa.trace")
         leaves = match(node, arguments, "the schemas", "the arguments")
         arrays = []
         for index, (place, spec) in enumerate(zip(places, specs)):

@@ -13,6 +13,7 @@ from polyarray.nest import flatten_with_paths
 from polyarray.transforms._binding import Binder, Call, float_sizes
 from polyarray.transforms._flat import FlatCall
 from polyarray.transforms._traces import once_for_all
+from polyarray.transforms._transients import KEY
 from polyarray.transforms._wrapping import options_of, standing_for
 
 _Arguments = ParamSpec("_Arguments")
@@ -39,7 +40,7 @@ def vmap(
     entries = [((), in_axes)] if is_uniform else flatten_with_paths({"args": in_axes, "kwargs": 0})
     by_prefix = {
         path: None if axis is None else as_integer(axis, "an entry of in_axes")
-        for path, axis in entries
+        for path, axis in [*entries, ((KEY,), None)]
     }
 
     @standing_for(fn)
@@ -70,7 +71,7 @@ def vmap(
 
 
 def _axis_at(path: Path, by_prefix: dict[Path, int | None]) -> int | None:
-    for length in range(len(path) + 1):
+    for length in range(len(path), -1, -1):
         if path[:length] in by_prefix:
             return by_prefix[path[:length]]
     raise NestError(f"at {format_path(path)}: in_axes gives no axis for this array")
