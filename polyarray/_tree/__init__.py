@@ -11,6 +11,7 @@ from polyarray._tree._align import (
 )
 from polyarray._tree._blueprint import Blueprint as Blueprint
 from polyarray._tree._carrying import Carrier as Carrier, Objects as Objects
+from polyarray._tree._clock import watching_clock as watching_clock
 from polyarray._tree._code import (
     NAMESPACES as NAMESPACES,
     is_library as is_library,

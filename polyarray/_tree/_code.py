@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_CLASSDEREF")
 _ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
-_FILLERS = ("PRECALL", "SWAP", "EXTENDED_ARG", "PUSH_NULL", "NOP")
+FILLERS = ("PRECALL", "SWAP", "EXTENDED_ARG", "PUSH_NULL", "NOP")
 _ADDERS = ("append", "appendleft", "add", "extend")
 _GENERATORS = ("default_rng", "RandomState", "Random")
 _REFLECTIVE = {"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "globals", "eval"}
 
+ENVIRONMENT = ("environ", "environb", "getenv", "getenvb", "expandvars")
 NAMESPACES = {"xp", "np", "numpy", "jnp", "tf", "torch", "mx", "ops"}
 
 ANY = "*"
@@ -44,6 +45,8 @@ class Names(NamedTuple):
     """The modules that it imports, each with its number of leading dots."""
     unseeded: set[str]
     """The kinds of random generator that it is sure to make with no seed."""
+    settings: set[str]
+    """The environment variables that it reads, or `ANY`."""
 
 
 def no_names() -> Names:
@@ -57,17 +60,20 @@ def include(names: Names, more: Names) -> None:
 
 @functools.lru_cache(4096)
 def names_in(code: types.CodeType) -> Names:
-    steps = [x for x in dis.get_instructions(code) if x.opname not in _FILLERS]
+    steps = [x for x in dis.get_instructions(code) if x.opname not in FILLERS]
     names, branches = no_names(), any("JUMP" in x.opname for x in steps)
     reads: collections.Counter[tuple[bool, str]] = collections.Counter()
     steps = [steps[0], *steps, *[steps[0]] * 4]
     for index, step in enumerate(steps[1:-4], 1):
         before, after, name = steps[index - 1], steps[index + 1 : index + 9], step.argval
         is_attribute = step.opname in (*_ATTRIBUTES, "STORE_ATTR")
+        is_load = step.opname in _VARIABLES + _ATTRIBUTES and step.opname != "IMPORT_FROM"
+        if is_load and name in ENVIRONMENT and not is_tally(before, after):
+            names.settings.add(_setting(name, steps[max(index - 2, 0) : index], after))
         if step.opname in _STORES and before.opname == "BINARY_OP" and "=" in before.argrepr:
             reads[is_attribute, name] -= 1
             names.tallies.add(name)
-        elif step.opname in _VARIABLES + _ATTRIBUTES and _is_tally(before, after):
+        elif step.opname in _VARIABLES + _ATTRIBUTES and is_tally(before, after):
             names.tallies.add(name)
         elif step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:
             names.tallies.add(name)
@@ -118,6 +124,18 @@ def _note_use(
         names.attributes.add(ANY)
 
 
+def _setting(name: str, before: list[dis.Instruction], after: list[dis.Instruction]) -> str:
+    """Give the key in `environ["A"]`, `environ.get("A", x)`, `getenv("A")` or `"A" in environ`."""
+    if name == "environ" and after[0].opname == "CONTAINS_OP":
+        key, is_alone = before[0 if before[-1].argval == "os" else -1], True
+    else:
+        key, second, third = after[after[0].argval == "get" and name == "environ" :][:3]
+        has_default = second.opname.startswith("LOAD") and (third.opname, third.arg) == ("CALL", 2)
+        is_alone = has_default or second.opname in ("CALL", "BINARY_SUBSCR")
+    is_text = key.opname == "LOAD_CONST" and isinstance(key.argval, str)
+    return key.argval if is_text and is_alone and name != "expandvars" else ANY
+
+
 def _is_left_of_state(after: list[dis.Instruction]) -> bool:
     """Match `a / b.c` and `a ** 2`, but neither `a * local` nor `a + 1e-8`."""
     rest = list(itertools.dropwhile(lambda x: x.opname == "LOAD_ATTR", after[1:]))
@@ -127,7 +145,7 @@ def _is_left_of_state(after: list[dis.Instruction]) -> bool:
     return not is_local and (after[0].opname, rest[0].argrepr) != ("LOAD_CONST", "+")
 
 
-def _is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
+def is_tally(before: dis.Instruction, after: list[dis.Instruction]) -> bool:
     """Match `x.append(...)`, `x[k] = ...`, `x[k] += ...` and a `next(x)` that goes unused."""
     first, second = after[0], after[1]
     if first.opname in _ATTRIBUTES:

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import itertools
 import operator
+import os
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable
@@ -92,6 +93,8 @@ class Table:
             done = len(self.slots)
             self._release()
         self._waiting.clear()
+        if reach == "call":
+            self._add_settings()
         self.holds = same_objects(self._reads, self._views)
         """Reads the slots again, and tells whether each has the very object that it had."""
 
@@ -181,6 +184,22 @@ class Table:
                         self.slots[-1].is_named = name != "__eq__"
                     else:
                         self._waiting[name].append((parent, part))
+
+    def _add_settings(self) -> None:
+        """Add the environment variables that the code reads, or all of them if it doesn't say."""
+        keys = self.names.settings
+        if ANY in keys or any(
+            (x.value is os.environ or x.value is os.getenv)
+            and not (x.is_named and x.step in _code.ENVIRONMENT)
+            for x in self.slots
+        ):
+            keys = {ANY}
+        if keys:
+            self._add(None, (("os", "environ"), None, None, None))
+            root = self.slots[-1]
+            for key in sorted(keys):
+                read = functools.partial(_setting, key)
+                self._add(root, (key, read(), read, None))
 
     def _is_read_by_key(self, slot: Slot) -> bool:
         """Tell whether all the code that gets at a dict there only reads it as `name["key"]`."""
@@ -430,6 +449,12 @@ def _holds(reads: Any, views: Any, expected: tuple[Any, ...]) -> bool:
 
 comparers = [_holds]
 """The last is used. The accelerator adds its own."""
+
+
+def _setting(key: str) -> str | None:
+    """Give one object for equal values, of which `os.environ` makes a new one at each read."""
+    value = repr(os.environ) if key == ANY else os.environ.get(key)
+    return value if value is None else sys.intern(value)
 
 
 def _is_bulk(container: Any) -> bool:

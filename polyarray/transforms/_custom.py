@@ -10,11 +10,12 @@ from polyarray._errors import BackendError, NestError, format_path
 from polyarray._tree import is_model, paths
 from polyarray.backend import Array, impure, is_traced
 from polyarray.transforms._binding import Binder, Call
-from polyarray.transforms._effects import call_pure, without_draws
+from polyarray.transforms._effects import call_pure
 from polyarray.transforms._flat import FlatCall, separate
 from polyarray.transforms._linear import _like
 from polyarray.transforms._repeating import Snapshot
 from polyarray.transforms._sources import zeros_like
+from polyarray.transforms._traces import as_every_run
 from polyarray.transforms._transients import without_gradients
 from polyarray.transforms._wrapping import bound_module, standing_for
 
@@ -45,7 +46,7 @@ def _run(
     reach = call.layout.reach
     for _ in range(_MOST_RUNS):
         closed = _Closed(fn, call, carries)
-        with without_draws(closed.table):
+        with as_every_run(closed.table):
             outputs = run(closed)
         loans = closed.snapshot.loans
         if (loans and reach.walker.learn(loans[0], closed.table)) or not closed.table.holds():

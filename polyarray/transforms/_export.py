@@ -32,9 +32,9 @@ from polyarray.backend import (
 from polyarray.checkpoints import as_path, replacing, tensor_name
 from polyarray.schema import NestSchema, schema_layout
 from polyarray.state import Inventory, Variable, convert
-from polyarray.transforms._effects import without_draws
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._reach import Walker
+from polyarray.transforms._traces import as_every_run
 from polyarray.transforms._wrapping import bound_module, standing_for
 
 
@@ -78,7 +78,7 @@ def export(fn: Callable[..., Any], path: Any, *schemas: Any, backend: BackendLik
     loan, flat = Loan({id(x): move(x.value, target) for x in others}), FlatCall(fn, frame, target)
 
     def call(*plain: Any) -> Any:
-        with without_draws(table), loan.running():
+        with as_every_run(table), loan.running():
             outputs = flat([functools.reduce(_step, way, plain) for way in ways])
         leaves, own = engine().flatten(flat.output.fill(outputs), None)
         arrays = [_output(x, ("result", *way), target) for x, way in zip(leaves, paths(own))]

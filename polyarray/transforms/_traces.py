@@ -1,13 +1,25 @@
 """Traces a function so that all that it reads stays current, and finds the trace for a call."""
 
+import contextlib
+import copy
 import functools
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
-from polyarray._errors import Path, format_path
-from polyarray._tree import Carrier, Constant, Node, Static, Table, part_of, paths, places
+from polyarray._errors import BackendError, Path, format_path
+from polyarray._tree import (
+    Carrier,
+    Constant,
+    Node,
+    Static,
+    Table,
+    part_of,
+    paths,
+    places,
+    watching_clock,
+)
 from polyarray.backend import Array, Backend, FlatFunction, impure
 from polyarray.transforms._cache import Cache
 from polyarray.transforms._chain import Chain
@@ -28,6 +40,8 @@ class Trace:
 
     run: Any = None
     """What the backend made of it, or `None` if the function must be called as it is."""
+    follows_clock = False
+    """Whether its result may depend on the time, so that it serves only the present call."""
     _carrier: Carrier
 
     def __init__(self, reach: Reach, frame: Frame, closure: Closure, backend: Backend) -> None:
@@ -57,11 +71,13 @@ class Trace:
             try:
                 with (
                     without_draws(closure.table, lambda: loan.was_left),
+                    watching_clock(closure.table) as reader,
                     closure.lent(arrays[count:]) as loan,
                 ):
                     outputs = flat(arrays[:count])
             finally:
                 refuse_leaks(closure.table, functools.partial(self._first[0].walk, *flat.frame[:2]))
+            self.follows_clock = reader() is not None
             self._settle(*self._first, loan)
         self._carrier = Carrier(flat.frame[:2], flat.output[:2])
         has_statics = len(outputs) < len(flat.output.statics)
@@ -145,8 +161,10 @@ class Traces:
         trace, result = traced(reach, frame, backend, self._lends, start)
         if (closure := trace.serves) is not None:
             self._lends, reach.closure = closure.lends, self._keyed(closure)
-            self._cache.keep((kind, closure.key), trace)
-            trace.serves = None
+            trace.serves, kept = None, copy.copy(trace) if trace.follows_clock else trace
+            if trace.follows_clock:
+                kept.run = kept.serves = None
+            self._cache.keep((kind, closure.key), kept)
         return trace, result
 
     def _keyed(self, closure: Closure) -> Closure:
@@ -172,6 +190,18 @@ class Traces:
             )
 
 
+@contextlib.contextmanager
+def as_every_run(table: Table) -> Iterator[None]:
+    """Refuse a block that stands for other runs of a function, which would give other results."""
+    with without_draws(table), watching_clock(table) as reader:
+        yield
+    if name := reader():
+        raise BackendError(
+            f"{name} reads the clock, and the result may depend on that, but one run of the "
+            "function stands for others; read the time outside, and pass it in"
+        )
+
+
 def once_for_all(fn: FlatFunction, walk: Callable[[], Table], backend: Backend) -> FlatFunction:
     """Guard a body that a backend runs once, in place of once for each row or step."""
 
@@ -182,7 +212,7 @@ def once_for_all(fn: FlatFunction, walk: Callable[[], Table], backend: Backend) 
     def guarded(arrays: list[Array]) -> list[Array]:
         for _ in range(2):  # A first run may fill a cache.
             table = walk()
-            with without_draws(table):
+            with as_every_run(table):
                 outputs = fn(arrays)
             if table.iterates:
                 break
