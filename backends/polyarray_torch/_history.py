@@ -5,12 +5,9 @@ none of the call's work, and which refuses when `backward()` arrives.
 """
 
 import operator
-import threading
-import warnings
-import weakref
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import torch
 
@@ -18,7 +15,6 @@ from polyarray import BackendError
 from polyarray.backend import Array, Options
 from polyarray_torch._adapter import adapted
 from polyarray_torch._operands import tensors_in
-from polyarray_torch._private import engine
 from polyarray_torch._replay import is_view, writes
 
 _ATEN = torch.ops.aten
@@ -30,7 +26,8 @@ _SHAPED_LIKE = {
 _MISSED = (
     "backward() would miss the gradient through a result of pa.jit, pa.vmap, pa.trace or a "
     "derivative; to let it flow, give the transform history=True, or wrap a derivative in "
-    "pa.jit(..., history=True); if the result is only data, give history=False or detach it"
+    "pa.jit(..., history=True); if the result is only data, as a recorded action is, give "
+    "history=False or detach it"
 )
 
 derivatives_taken: ContextVar[list[None] | None] = ContextVar("polyarray_torch_taken", default=None)
@@ -42,7 +39,7 @@ class History:
 
     def __init__(self, options: Options) -> None:
         self._choice, self.held = options.history, options.held
-        self._last: tuple[Sequence[Array], bool, list[Array], _Acting | None] | None = None
+        self._last: tuple[Sequence[Array], list[Array]] | None = None
 
     def mode(self) -> Literal["flows", "guarded"] | None:
         if self._choice is False or not torch.is_grad_enabled():
@@ -64,23 +61,18 @@ class History:
         if not sources:
             self._last = None
             return outputs
-        is_alike = last is not None and last[1] == acts and len(last[0]) == len(sources)
+        is_alike = last is not None and len(last[0]) == len(sources)
         if last is None or not (is_alike and all(map(operator.is_, last[0], sources))):
-            are_leaves = all(x.is_leaf for x in sources)
-            acting = _Acting(sources, len(chosen)) if acts and are_leaves else None
-            last, is_alike = (sources, acts, [], acting), False
-            self._last = last if are_leaves else None
-        spare = last[2]
+            last, is_alike = (sources, []), False
+            self._last = last if all(x.is_leaf for x in sources) else None
+        spare = last[1]
         for index in chosen:
             plain = outputs[index]
-            if acts and not plain.ndim:  # A loss, rather than a batch of actions.
-                [guarded] = _cut(None, 1, *_ends(sources))
-            else:
-                try:
-                    guarded = spare.pop()
-                except IndexError:  # Making a step takes as long as a small call, so it makes many.
-                    guarded, *more = _cut(last[3], len(chosen) + 64 * is_alike, *_ends(sources))
-                    spare += more
+            try:
+                guarded = spare.pop()
+            except IndexError:  # Making a step takes as long as a small call, so it makes many.
+                guarded, *more = _cut(len(chosen) + 64 * is_alike, *_ends(sources))
+                spare += more
             guarded.data, outputs[index] = plain, guarded
             if acts:
                 # The environment needs its values. A pickle must not have the way to them.
@@ -92,59 +84,18 @@ class _Cut(torch.autograd.Function):  # type: ignore[misc]
     """Gives blank tensors that have this step for their history, to be filled with results."""
 
     @staticmethod
-    def forward(
-        ctx: Any, acting: "_Acting | None", count: int, *sources: Array
-    ) -> tuple[Array, ...]:
+    def forward(ctx: Any, count: int, *sources: Array) -> tuple[Array, ...]:
         ctx.set_materialize_grads(False)
-        ctx.is_cut, ctx.acting = True, acting
+        ctx.is_cut = True
         return tuple(torch.unbind_copy(torch.empty(count, device="cpu")))
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Array) -> tuple[None, ...]:
-        if ctx.acting is None:
-            raise BackendError(_MISSED)
-        ctx.acting.arrive(sum(x is not None for x in gradients))
-        return (None,) * len(ctx.needs_input_grad)
+    def backward(ctx: Any, *gradients: Array) -> NoReturn:
+        raise BackendError(_MISSED)
 
 
 # No transform is running, and the search for their tensors in `apply` takes as long as the rest.
 _cut = super(torch.autograd.Function, _Cut).apply
-
-
-class _Acting:
-    """Lets recorded actions be data to a loss that runs the policy again, and so reaches it all."""
-
-    def __init__(self, parameters: Sequence[Array], results_of_a_call: int) -> None:
-        self._weights, self._each = parameters, results_of_a_call
-        self._checks = weakref.WeakValueDictionary[int, _Check]()
-        """That of each thread's backward pass. Only the pass holds it, so it goes if that fails."""
-
-    def arrive(self, count: int) -> None:
-        check = self._checks.get(threading.get_ident())
-        if check is None or check.is_done:
-            check = self._checks[threading.get_ident()] = _Check(self._weights, self._each)
-            engine.queue_callback(check)
-        check.arrived += count
-
-
-class _Check:
-    """Judges, at the end of a backward pass, whether it has reached all the parameters."""
-
-    def __init__(self, parameters: Sequence[Array], results_of_a_call: int) -> None:
-        self.arrived, self.is_done, self._each = 0, False, results_of_a_call
-        self._reached = reached = list[bool]()
-        self._hooks = [x.register_hook(lambda g: reached.append(g is not None)) for x in parameters]
-
-    def __call__(self) -> None:
-        self.is_done = True
-        for hook in self._hooks:
-            hook.remove()
-        if sum(self._reached) < len(self._hooks):
-            raise BackendError(_MISSED)
-        if self.arrived <= self._each:  # A batch of actions, or an output beside a weight penalty.
-            warnings.warn(
-                f"the result of one call was taken for actions. If not, {_MISSED}", stacklevel=1
-            )
 
 
 def _ends(sources: Sequence[Array]) -> list[Array]:

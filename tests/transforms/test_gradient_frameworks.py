@@ -220,10 +220,13 @@ def test_a_result_with_no_gradient_to_miss_is_data(name):
     assert plain(x.grad) == [1, 1]
 
 
-@pytest.mark.parametrize("record", [torch.stack, nest.stack, lambda x: torch.tensor(np.stack(x))])
-def test_a_policy_acts_under_jit_and_trains_on_its_actions_with_backward(record):
+@pytest.mark.parametrize(
+    ("history", "record"),
+    [(False, torch.stack), (False, nest.stack), (None, lambda x: torch.tensor(np.stack(x)))],
+)
+def test_a_policy_acts_under_jit_and_trains_on_its_actions_with_backward(history, record):
     policy, obs = Line(), np.float32([[1, 2], [3, 4]])
-    act = pa.jit(lambda policy, obs: policy(obs) + 1)
+    act = pa.jit(lambda policy, obs: policy(obs) + 1, history=history)
     actions = record([act(policy, row) for row in obs])
     optimizer = torch.optim.SGD(pa.partition(policy)[0], lr=0.0)
     for _ in range(2):
@@ -245,8 +248,10 @@ def test_a_call_on_numpy_data_is_no_excuse_for_a_missed_gradient():
         head(pa.jit(encoder)(obs)).sum().backward()
     with pytest.raises(pa.BackendError, match="history=True"):
         (shifted(obs).sum() + encoder.w.value**2).backward()
-    with pytest.warns(UserWarning, match="history=True"):
-        (shifted(obs).sum() + encoder.w.value**2 + encoder.b.value**2).backward()
+    for calls in (1, 3):
+        loss = sum(shifted(obs).sum() for _ in range(calls))
+        with pytest.raises(pa.BackendError, match="history=True"):
+            (loss + encoder.w.value**2 + encoder.b.value**2).backward()
     with pytest.raises(pa.BackendError, match="history=True"):
         (pa.jit(lambda x: encoder(x).sum())(obs) + encoder.w.value**2).backward()
 
