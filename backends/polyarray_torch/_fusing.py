@@ -21,6 +21,7 @@ from polyarray.backend import Array
 from polyarray_torch import _bounds, _private
 from polyarray_torch._modes import casting
 from polyarray_torch._operands import tensors_in
+from polyarray_torch._precise import precise
 from polyarray_torch._replay import copied, is_elementwise, is_view
 
 Function = Callable[..., Any]
@@ -48,7 +49,7 @@ def compiled(module: Any) -> Function:
         casting({}),
     ):
         examples = [torch.empty(x.shape, dtype=x.dtype, device=x.device) for x in likes]
-        own = _with_precise_expm1(copied(module))  # Inductor changes its graph.
+        own = precise(copied(module))  # Inductor changes its graph.
         guarded, checks = _bounds.guarded(own, examples)
         try:
             return _bounds.checking(_private.inductor(guarded, examples, options), checks)
@@ -57,19 +58,6 @@ def compiled(module: Any) -> Function:
                 f"torch can't compile this function ({str(error).partition(chr(10))[0]}); "
                 "leave out fuse=True to let pa.jit run it without a compiler"
             ) from error
-
-
-def _with_precise_expm1(module: Any) -> Any:
-    """Inductor would compute `exp(x) - 1`, which is zero for a small `x`."""
-    for node in module.graph.find_nodes(op="call_function", target=torch.ops.aten.expm1.default):
-        if node.meta["val"].is_floating_point():
-            node.target = _expm1
-    module.recompile()
-    return module
-
-
-def _expm1(x: Array) -> Array:
-    return torch.tanh(x / 2) * (torch.exp(x) + 1)
 
 
 def calls_to_pay(module: Any) -> int | None:

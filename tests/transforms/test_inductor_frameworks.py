@@ -113,3 +113,34 @@ def test_a_tensor_that_only_a_repeated_call_was_given_is_still_guarded(jit):
         y = compiled(parameter, x)
     with pytest.raises(pa.BackendError, match="history=True"):
         (y.sum() + parameter.sum()).backward()
+
+
+def _in_place(x, y):
+    return x.clone().remainder_(y)
+
+
+AWKWARD = {
+    "floor_divide": lambda x, y: x // y,
+    "by a number": lambda x, _: x // 0.1,
+    "of a number": lambda _, y: torch.floor_divide(2, y),
+    "remainder": lambda x, y: x % y,
+    "in place": _in_place,
+    "power": lambda x, _: x**-0.5,
+    **{
+        fn.__name__: lambda x, _, fn=fn: fn(x)
+        for fn in (torch.expm1, torch.atanh, torch.acosh, torch.erf, torch.celu, torch.selu)
+    },
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_fusing_changes_only_rounding_at_awkward_values(dtype):
+    def every(x, y):
+        return {name: fn(x, y) for name, fn in AWKWARD.items()}
+
+    values = torch.tensor([0, 1e-20, 1e-7, 0.1, 0.19, 0.5, 1, 3, 1e10, np.inf, np.nan], dtype=dtype)
+    x, y = torch.cartesian_prod(*[torch.cat([values, -values])] * 2).T.contiguous()
+    expected = pa.jit(every, fuse=False)(x, y)
+    torch.testing.assert_close(
+        pa.jit(every, fuse=True)(x, y), expected, rtol=1e-5, atol=0, equal_nan=True
+    )
