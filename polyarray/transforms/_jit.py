@@ -10,7 +10,7 @@ from polyarray.backend import Array, Options
 from polyarray.transforms._binding import Binder
 from polyarray.transforms._flat import FlatCall, frame_of
 from polyarray.transforms._plan import Plan, plan_of
-from polyarray.transforms._traces import Trace, Traces
+from polyarray.transforms._traces import Differs, Trace, Traces
 from polyarray.transforms._wrapping import bound_module, options_of, standing_for
 
 _Arguments = ParamSpec("_Arguments")
@@ -44,13 +44,23 @@ def jit(
     repeat = quick and quick.repeat
     latest: Plan | None = None
     previous: Any = None, None  # Calls that take turns would each make a plan in vain.
+    by_device = False
+
+    def again(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """From now on, give each device its own traces."""
+        nonlocal latest, by_device
+        latest, by_device = None, True
+        return compiled(*args, **kwargs)
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:
         nonlocal latest, previous
         if (plan := latest) is not None:
-            if (result := repeat(plan, args, kwargs)) is not plan:
-                return result
+            try:
+                if (result := repeat(plan, args, kwargs)) is not plan:
+                    return result
+            except Differs:
+                return again(args, kwargs)
             latest = plan = result = None  # It would keep the old state alive.
         layout, node, leaves = bind.find(tree := {"args": args, "kwargs": kwargs})
         # A plan doesn't look at transient attributes.
@@ -63,6 +73,8 @@ def jit(
         # Under an outer trace, this call becomes part of that.
         if layout.is_traceable and not (loans and current_loan.get()):
             kind, arrays = layout.staged(leaves)
+            if by_device:
+                kind = kind, *[str(getattr(x, "device", None)) for x in arrays]
             trace, closure, reached = traces.find(layout.reach, backend, kind, node, leaves)
             if trace is None:
                 frame = frame_of(node, leaves, layout.places)
@@ -70,10 +82,13 @@ def jit(
                 trace, outputs = traces.add(layout.reach, backend, kind, frame, start)
             elif trace.run is not None:
                 is_repeat = previous[0] is trace and previous[1] is node
-                if repeat and is_repeat and not (trace.flat.changed or has_transients):
+                if repeat and is_repeat and not (trace.flat.changed or has_transients or by_device):
                     latest = plan_of(layout, node, leaves, arrays, trace, closure)
                 previous = trace, node
-                outputs = trace.run(arrays + reached)
+                try:
+                    outputs = trace.run(arrays + reached)
+                except Differs:
+                    return again(args, kwargs)
         if trace is not None and trace.run is not None:
             if trace.flat.changed:
                 outputs = trace.flat.settled(outputs, tree)

@@ -1,5 +1,6 @@
 """Traces a function once, for every size of its named dimensions."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -22,7 +23,7 @@ from polyarray.transforms._closure import Closure
 from polyarray.transforms._flat import FlatCall, Frame
 from polyarray.transforms._jit import jit
 from polyarray.transforms._reach import Reach, Walker
-from polyarray.transforms._traces import Trace, Traces
+from polyarray.transforms._traces import Differs, Trace, Traces
 from polyarray.transforms._transients import modules_in, refuse_transients
 from polyarray.transforms._wrapping import options_of, standing_for
 
@@ -94,9 +95,9 @@ def trace(
                 return compiled(*frame.fill(arrays)["args"])
         found, _closure, reached = current()
         if found is not None and found.run is not None:
-            return found.result(
-                found.flat.settled(found.run(arrays + reached), arguments), node, frame.statics
-            )
+            with contextlib.suppress(Differs):
+                outputs = found.flat.settled(found.run(arrays + reached), arguments)
+                return found.result(outputs, node, frame.statics)
         flat = FlatCall(fn, frame, target)
         is_part = found is None and target._offers("trace")
         outputs = flat(arrays) if is_part else target.call(flat, arrays, flat.options(options))

@@ -35,6 +35,10 @@ class _Again(Exception):
     """Ends a trace that has turned out to need other inputs."""
 
 
+class Differs(Exception):
+    """Ends a call for which a backend ran the function again, and got another form of result."""
+
+
 class Trace:
     """A flat function whose last inputs are the arrays that `fn` reaches by other ways."""
 
@@ -66,19 +70,23 @@ class Trace:
         count = len(arrays) - len(closure.inputs)
         if self._first is None:
             with closure.lent(arrays[count:]):
+                outputs = (again := copy.copy(flat))(arrays[:count])
+            # As it may on another device. A trace has one form, so this one is given up.
+            if (again.output.key(), again.changed) != (flat.output.key(), flat.changed):
+                self.run = None
+                raise Differs
+            return outputs
+        try:
+            with (
+                without_draws(closure.table, lambda: loan.was_left),
+                watching_clock(closure.table) as reader,
+                closure.lent(arrays[count:]) as loan,
+            ):
                 outputs = flat(arrays[:count])
-        else:
-            try:
-                with (
-                    without_draws(closure.table, lambda: loan.was_left),
-                    watching_clock(closure.table) as reader,
-                    closure.lent(arrays[count:]) as loan,
-                ):
-                    outputs = flat(arrays[:count])
-            finally:
-                refuse_leaks(closure.table, functools.partial(self._first[0].walk, *flat.frame[:2]))
-            self.follows_clock = reader() is not None
-            self._settle(*self._first, loan)
+        finally:
+            refuse_leaks(closure.table, functools.partial(self._first[0].walk, *flat.frame[:2]))
+        self.follows_clock = reader() is not None
+        self._settle(*self._first, loan)
         self._carrier = Carrier(flat.frame[:2], flat.output[:2])
         has_statics = len(outputs) < len(flat.output.statics)
         self.gives_only_arrays = not (has_statics or self._carrier.is_needed)
@@ -112,7 +120,7 @@ def traced(reach: Reach, frame: Frame, backend: Backend, lends: Lends, start: St
             return trace, start(trace, closure.arrays() or [])
         except _Again:
             continue
-        except UsesBulk:
+        except (UsesBulk, Differs):
             trace.run, trace.serves, trace._first = None, closure, None
             return trace, None
         except Exception as error:

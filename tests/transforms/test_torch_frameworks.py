@@ -237,3 +237,29 @@ def test_torchs_forward_mode_passes_through_a_transform(transform):
     with forward.dual_level():
         found = forward.unpack_dual(transformed(forward.make_dual(x, torch.ones(2)))).tangent
     assert found.tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("repeats", [1, 4])
+@pytest.mark.parametrize("is_trace", [False, True], ids=["jit", "trace"])
+def test_the_form_of_a_result_may_depend_on_the_device(is_trace, repeats):
+    def fn(x):
+        traced.append(x.device.type)
+        return {"meta": x + 1} if x.is_meta else [x * 2, x.device.type]
+
+    traced, schema = [], pa.VariableSchema([2], "float32")
+    compiled = pa.trace(fn, schema, backend="torch") if is_trace else pa.jit(fn)
+    for device in ["cpu", "meta"] * 4:
+        x = torch.ones(2, device=device)
+        for result in [compiled(x) for _ in range(repeats)]:
+            assert list(result) == ["meta"] if x.is_meta else plain(result) == [[2, 2], "cpu"]
+    assert is_trace or len(traced) <= 4
+
+
+def test_a_static_result_follows_a_parameter_and_the_grad_mode():
+    w, x = torch.nn.Parameter(torch.ones(())), torch.ones(2)
+    read = pa.jit(lambda x: (x + 1, w.item()))
+    mode = pa.jit(lambda x: (x + 1, torch.is_grad_enabled()), history=True)
+    for value in (1, 2, 1):
+        w.data.fill_(value)
+        with torch.set_grad_enabled(value == 1):
+            assert [(read(x)[1], mode(x)[1]) for _ in range(4)] == [(value, value == 1)] * 4
