@@ -11,6 +11,7 @@ import numpy as np
 from polyarray import Backend, BackendError
 from polyarray.backend import Array, FlatFunction, ForeignCall, Options, Pullback
 from polyarray_mlx._arrays import aliases, from_host, is_inexact, to_host
+from polyarray_mlx._indices import checked
 from polyarray_mlx._syntax import differentiated, is_differentiated, lend
 from polyarray_mlx._tracing import NeedsValues, is_traced, is_transforming, keeping_history, read
 
@@ -75,15 +76,19 @@ def _differentiate(
     if not wanted:
         return lend(fn, arrays), []
     argnums = tuple(range(len(wanted)))
+
+    def both() -> list[Array]:
+        found = mx.grad(weighted, argnums)(*[arrays[i] for i in wanted])
+        return [*(found if len(wanted) > 1 else [found]), *outputs]
+
     # Under one of MLX's own transforms, a backward pass may yet follow this one.
     kept: list[Any] = []
     token = _kept.set(_kept.get() if is_transforming() else kept)
     try:
-        gradients = mx.grad(weighted, argnums)(*[arrays[i] for i in wanted])
+        gradients = checked(both, arrays)
     finally:
         _kept.reset(token)
         kept.clear()
-    gradients = gradients if len(wanted) > 1 else [gradients]
     return outputs, aliases([g.astype(arrays[i].dtype) for i, g in zip(wanted, gradients)])
 
 

@@ -13,7 +13,7 @@ from polyarray_mlx._tracing import is_traced, is_transforming, read
 _ARRAYS = (list, np.ndarray, mx.array)
 
 
-def _out_of_range(size: int) -> IndexError:
+def out_of_range(size: int) -> IndexError:
     return IndexError(f"an index is out of range for an axis of size {size}")
 
 
@@ -23,12 +23,12 @@ def _bounded(indices: Any, size: int, must_know: bool = False) -> tuple[Array, A
     if indices.size and not mx.issubdtype(indices.dtype, mx.integer):
         raise TypeError(f"indices must be integers, found {indices.dtype}")
     if indices.size and not size:
-        raise _out_of_range(size)
+        raise out_of_range(size)
     wide = mx.astype(indices, mx.int64)
     is_inside = (wide >= (0 if indices.dtype == mx.uint64 else -size)) & (wide < size)
     is_known = must_know or not is_traced(is_inside)
     if is_known and not read(mx.all(is_inside).item, "an index"):
-        raise _out_of_range(size)
+        raise out_of_range(size)
     return mx.stop_gradient(wide % max(size, 1)), None if is_known else is_inside
 
 
@@ -41,7 +41,7 @@ def _items(x: Array, index: Any, must_know: bool) -> Iterator[tuple[Any, int, Ar
             axis += x.ndim - sum(other is not None for other in items)
         elif isinstance(item, (int, np.integer)) and axis < x.ndim:
             if not -x.shape[axis] <= (item := int(item)) < x.shape[axis]:
-                raise _out_of_range(x.shape[axis])
+                raise out_of_range(x.shape[axis])
         elif isinstance(item, _ARRAYS) and axis < x.ndim and mx.array(item).dtype != mx.bool_:
             item, is_inside = _bounded(item, x.shape[axis], must_know)
         yield item, axis, is_inside

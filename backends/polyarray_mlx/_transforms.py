@@ -17,6 +17,7 @@ from polyarray.backend import (
 )
 from polyarray_mlx._arrays import aliases, lent_class
 from polyarray_mlx._graphs import graph_of, mixes_bits, refuse_unchecked_indices
+from polyarray_mlx._indices import check_indices, checked
 from polyarray_mlx._syntax import lend
 from polyarray_mlx._tracing import NeedsValues, is_transforming, lacks_values, read
 
@@ -40,21 +41,25 @@ class MlxTransforms(Backend):
     def jit(self, fn: FlatFunction, options: Options) -> FlatFunction:
         errors: list[BaseException] = []
         compiled: Any = None
+        is_first = False
 
         # An exception that passed through `mx.compile` would leave `mx.random` with a traced key.
         def traced(arrays: list[Array]) -> list[Array]:
             try:
-                return recorded(fn, arrays)
+                outputs = recorded(fn, arrays)
+                if is_first:  # Later, one of MLX's own transforms may be running the function.
+                    check_indices(outputs)
+                return outputs
             except BaseException as error:
                 errors.append(error)
                 return []
 
         def run(arrays: list[Array]) -> list[Array]:
-            nonlocal compiled
+            nonlocal compiled, is_first
             # MLX can't map or differentiate a compiled function that closes over traced arrays.
             if errors or lent_class.get() or (compiled is None and is_transforming()):
-                return lend(fn, arrays)
-            if compiled is None:  # Or the state of `mx.random` would be a constant.
+                return self.call(fn, arrays, options)
+            if is_first := compiled is None:  # Or the state of `mx.random` would be a constant.
                 compiled = mx.compile(lambda own: traced(own), mx.random.state, mx.random.state)
             outputs: list[Array] = compiled(arrays)
             if not errors:
@@ -63,16 +68,21 @@ class MlxTransforms(Backend):
             if not isinstance(errors[0], NeedsValues):
                 raise errors.pop()
             errors[0] = NeedsValues("this function")  # Its traceback would keep arrays alive.
-            return lend(fn, arrays)
+            return self.call(fn, arrays, options)
 
         return run
 
     def call(self, fn: FlatFunction, arrays: list[Array], options: Options | None) -> list[Array]:
-        return lend(fn, arrays)
+        if options is None:  # A step of a loop, whose graph holds all the steps before it.
+            return lend(fn, arrays)
+        return checked(lambda: lend(fn, arrays), arrays)
 
     def vmap(
         self, fn: FlatFunction, arrays: list[Array], axes: list[int | None], options: Options
     ) -> list[Array]:
+        return checked(lambda: self._mapped(fn, arrays, axes), arrays)
+
+    def _mapped(self, fn: FlatFunction, arrays: list[Array], axes: list[int | None]) -> list[Array]:
         mapped = [mx.moveaxis(x, axis, 0) for x, axis in zip(arrays, axes) if axis is not None]
 
         def of_row(*row: Array) -> list[Array]:
@@ -106,7 +116,8 @@ class MlxTransforms(Backend):
     def cond(
         self, pred: Array, if_true: FlatFunction, if_false: FlatFunction, arrays: list[Array]
     ) -> list[Array]:
-        return lend(if_true if read(pred.item, "pa.cond") else if_false, arrays)
+        chosen = if_true if read(pred.item, "pa.cond") else if_false
+        return checked(lambda: lend(chosen, arrays), arrays)
 
     def while_loop(
         self, go_on: FlatFunction, step: FlatFunction, carry: list[Array]

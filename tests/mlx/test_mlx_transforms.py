@@ -198,6 +198,52 @@ def test_an_index_that_cant_be_checked_is_refused_with_the_fix():
     assert type(table) is mx.array
 
 
+def _written(y, i):
+    y[mx.array([i])] = 0
+    return y
+
+
+@pytest.mark.usefixtures("unfused")
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda y, i: y[i],
+        lambda y, i: y[mx.array([9, 0, i - 1])[1:] + 1],
+        lambda y, i: y[None][:, mx.arange(abs(i) + 1) * np.sign(i).item()],
+        lambda y, i: mx.take_along_axis(y, mx.array([i]), 0),
+        _written,
+    ],
+)
+def test_a_constant_index_into_mlxs_own_array_is_checked(read):
+    x = mx.arange(3.0)
+    for transform in (pa.jit, pa.grad, lambda fn: lambda x: pa.vmap(fn)(x[None])):
+        for i in (2, -2):
+            assert np.isfinite(host(transform(lambda x, i=i: read(mx.exp(x), i).sum())(x))).all()
+        for i in (3, -4):
+            with pytest.raises(IndexError, match="size 3"):
+                transform(lambda x, i=i: read(mx.exp(x), i).sum())(x)
+
+
+def test_an_argument_that_indexes_mlxs_own_array_is_checked_without_a_compiler():
+    def picked(x, i):
+        return mx.exp(x)[mx.arange(2), i].sum()
+
+    def uncompiled(x, i):
+        return pa.cond(x[0, 0] > 0, picked, picked, x, i)
+
+    for call in (pa.grad(picked), pa.jit(uncompiled), uncompiled):
+        assert np.isfinite(host(call(mx.ones((2, 3)), mx.array([0, 2])))).all()
+        with pytest.raises(IndexError, match="size 3"):
+            call(mx.ones((2, 3)), mx.array([0, 2_000_000_000]))
+
+
+@pytest.mark.parametrize("transform", [pa.jit, lambda fn: lambda x: pa.vmap(fn)(x[None])[0]])
+def test_checking_an_index_takes_no_stop_gradient_away(transform):
+    x, fn = mx.arange(3.0), transform(lambda x: mx.multiply(x, pa.stop_gradient(x))[1])
+    for _ in range(3):
+        assert plain([fn(x), mx.grad(fn)(x), pa.grad(fn)(x)]) == [1, [0, 1, 0], [0, 1, 0]]
+
+
 def test_a_write_out_of_range_is_refused():
     def marked(x, i):
         own = x * 2
