@@ -45,6 +45,7 @@ _STAND_INS: dict[str, str | Callable[..., Any]] = {
     "schema._check._remember": lambda leaf, backend, dtype: None,
     # It can't look inside most objects, or at memory.
     "_tree._hidden.refuse_hidden": lambda tree, leaves, node, has_objects: None,
+    "_tree._hidden._is_wrapper": lambda cls: False,
     "_tree._hidden._repeats": lambda leaves: [],
     "_tree._hidden.refuse_trainable": lambda tree, values: None,
     "_tree._kinds.open_model": lambda model: None,

@@ -13,8 +13,10 @@ _LEFT_OUT = {
 }
 _RESET: dict[str, Any] = {
     **dict.fromkeys(["train_function", "test_function", "predict_function"], type(None)),
+    **dict.fromkeys(["_compile_loss", "_compile_metrics", "_loss_tracker"], type(None)),
     **{"compiled": bool, "_losses": list, "_loss_ids": set, "_losses_override": list},
 }
+_UNTRACKED = _LEFT_OUT | {name for name, make in _RESET.items() if make() is None}
 _DEPENDENCIES = "_self_unconditional_checkpoint_dependencies"
 _NAMES = "_self_unconditional_dependency_names"
 
@@ -73,7 +75,7 @@ def part_for(cls: type) -> Part | None:
         return Part(True, _of_layer, finish, losses=lambda layer: layer._losses)
     if issubclass(cls, keras.Variable):
         return Part(False, _of_variable, _let_assign, constraint=_constraint)
-    if issubclass(cls, keras.random.SeedGenerator):
+    if issubclass(cls, (keras.random.SeedGenerator, keras.Metric)):
         return Part(False)
     is_tracker = cls.__name__ == "Tracker" and cls.__module__.startswith("keras.")
     return Part(False, _of_tracker, _note_tracked) if is_tracker else None
@@ -85,9 +87,9 @@ def _of_layer(layer: Any) -> dict[str, Any]:
         del own[name]
     for name in _RESET.keys() & own.keys():
         own[name] = _RESET[name]()
-    if not _LEFT_OUT.isdisjoint(own.get(_NAMES, ())):  # TensorFlow's checkpoints have lists too.
-        own[_NAMES] = {name: x for name, x in own[_NAMES].items() if name not in _LEFT_OUT}
-        own[_DEPENDENCIES] = [x for x in own[_DEPENDENCIES] if x.name not in _LEFT_OUT]
+    if not _UNTRACKED.isdisjoint(own.get(_NAMES, ())):  # TensorFlow's checkpoints have lists too.
+        own[_NAMES] = {name: x for name, x in own[_NAMES].items() if name not in _UNTRACKED}
+        own[_DEPENDENCIES] = [x for x in own[_DEPENDENCIES] if x.name not in _UNTRACKED]
     return own
 
 

@@ -47,6 +47,7 @@ from polyarray._tree._hidden import (
     refuse_trainable as refuse_trainable,
     refuse_untying as refuse_untying,
     static_objects as static_objects,
+    unwrapped as unwrapped,
 )
 from polyarray._tree._introducing import introduce as introduce
 from polyarray._tree._kinds import (

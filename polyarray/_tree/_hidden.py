@@ -21,7 +21,7 @@ from polyarray._tree._objects import ATOMS
 from polyarray._tree._roles import roles
 from polyarray._tree._slots import VARIABLES, Slot, dict_of
 from polyarray._tree._table import Table
-from polyarray.backend import Cell, ModelState, active_backends, variable_classes
+from polyarray.backend import Cell, ModelState, active_backends, owner, variable_classes
 
 Values = Iterable[tuple[Path, Any]]
 
@@ -128,8 +128,21 @@ def layer_repeats(leaves: list[Any]) -> list[list[int]]:
     return _repeats(leaves) if layer_classes else []
 
 
+def unwrapped(leaves: list[Any]) -> list[Any]:
+    """Put its variable in the place of each wrapper that passes for an array, as Keras's may."""
+    if not (classes := set(filter(_is_wrapper, set(map(type, leaves))))):
+        return leaves
+    cells = [_state_of(x) if type(x) in classes else None for x in leaves]
+    return [cell.read() if isinstance(cell, Cell) else x for cell, x in zip(cells, leaves)]
+
+
+def _is_wrapper(cls: type) -> bool:
+    return (backend := owner(cls)) is not None and backend.models.role_of(cls) is not None
+
+
 def held_outside(leaves: list[Any], node: Node) -> list[tuple[Path, Path]]:
     """Give both paths of each trainable weight of a model that is also a leaf beside the model."""
+    leaves = unwrapped(leaves)
     groups = [x for x in _repeats(leaves) if type(leaves[x[0]]) in variable_classes]
     if not groups or not (inside := set(model_paths(node))):
         return []

@@ -19,6 +19,7 @@ from polyarray._tree import (
     places,
     refuse_shared_layers,
     refuse_trainable,
+    unwrapped,
 )
 from polyarray.backend import (
     Backend,
@@ -132,9 +133,13 @@ class Inventory:
         arrays = [*self.leaves, *[model.variables[0].value for model in held]]
         return common_backend(arrays, lambda i: [*self.paths(), *[x.path for x in held]][i])
 
+    def natives_beside_models(self) -> set[int]:
+        """Give the `id` of each framework's variable among the leaves, if there is a model too."""
+        return set(map(id, filter(is_native, unwrapped(self.leaves)))) if self.models else set()
+
     def out_of_reach(self) -> list[tuple[Model, str]]:
         """List the models whose variables a gradient would miss, each with the reason and a fix."""
-        found, leaves = [], set(map(id, filter(is_native, self.leaves if self.models else [])))
+        found, leaves = [], self.natives_beside_models()
         for model in self.models:
             shared = [x for x in model.variables if id(x.value) in leaves or is_untied(x.value)]
             if not (is_model(model.value) and open_model(model.value)):

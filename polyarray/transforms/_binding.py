@@ -21,7 +21,6 @@ from polyarray.backend import (
     numeric_owner,
     owner,
     stager,
-    variable_classes,
 )
 from polyarray.state import Inventory
 from polyarray.transforms._cache import Cache, Token
@@ -50,8 +49,7 @@ class Layout:
         self._node = node or own
         self._found = found = inventory.backend()
         refuse_shared_layers(tree, leaves, own, lambda _, role: role != "free")
-        has_both = inventory.models and not variable_classes.isdisjoint(map(type, inventory.leaves))
-        self.twins: dict[Node, Layout] | None = {} if has_both else None
+        self.twins: dict[Node, Layout] | None = {} if inventory.natives_beside_models() else None
         """By `marked` node, those for calls in which a model's weight is also a leaf beside it."""
         self.is_open = not framework(found)
         """Whether the arguments leave the choice of a framework to what the function reaches."""

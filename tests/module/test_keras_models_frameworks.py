@@ -145,6 +145,33 @@ def test_a_transform_passes_on_the_losses_that_a_call_adds(inner, way):
     assert pa.vmap(lambda net, x: net(x), in_axes=(None, 0))(net, X[None]).shape == (1, 8, 4)
 
 
+def test_a_model_has_metrics_of_its_own(way):
+    class Counting(layers.Dense):
+        def __init__(self):
+            super().__init__(4)
+            self.seen = keras.metrics.Sum()
+
+        def call(self, x):
+            self.seen.update_state(keras.ops.ones(()))
+            return super().call(x)
+
+    net = keras.Sequential([keras.Input((4,)), Counting()])
+    net.layers[0].seen.reset_state()
+    twin = nest.map(lambda x: x, net)
+    way(pa.grad(loss))(Holder(net=net), X)
+    assert [float(x.layers[0].seen.result()) for x in (net, twin)] == [1, 0]
+
+
+def test_a_weight_that_is_held_outside_its_layer_too_is_never_untied(way):
+    net = made(sequential)
+    with pytest.raises(pa.PolyarrayError, match="held outside|in no layer"):
+        way(pa.grad(loss))(Holder(net=net, w=net.layers[0].kernel), X)
+
+
+def test_a_compiled_model_has_the_leaves_of_a_new_one():
+    assert len(nest.leaves(trained_by_keras(made(sequential)))) == len(nest.leaves(sequential()))
+
+
 def test_freezing_the_copy_is_refused():
     with pytest.raises(pa.BackendError, match="changed Sequential.* outside the function"):
         jit(lambda net: setattr(net, "trainable", False))(made(sequential))
