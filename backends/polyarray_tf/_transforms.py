@@ -12,7 +12,7 @@ from polyarray_tf._distributed import has_collective
 from polyarray_tf._kinds import PlainVariable
 from polyarray_tf._reading import refusing_reads
 from polyarray_tf._syntax import mended
-from polyarray_tf.xp._recording import inside, is_rewritten, may_be_recorded, running
+from polyarray_tf.xp._recording import inside, is_rewritten, may_be_recorded
 
 customized: ContextVar[list[None] | None] = ContextVar("polyarray_tf_customized", default=None)
 """Inside a `vmap`, gains an item for each custom gradient."""

@@ -87,7 +87,7 @@ def call_pure(
 
 def _outermost(tree: Any) -> list[tuple[Any, Any]]:
     """Give each model that is a tree, as NNX's are, and is in no Module, with its contents."""
-    parts = engine().flatten(tree, lambda x: _is_module(x) or id(type(x)) in layer_classes)[0]
+    parts = engine().flatten(tree, lambda x: is_module(x) or id(type(x)) in layer_classes)[0]
     return [(x, (x, *engine().flatten(x, None))) for x in parts if id(type(x)) in layer_classes]
 
 
