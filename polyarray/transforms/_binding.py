@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -44,7 +45,8 @@ class Layout:
     """All that follows from the structure of a call and the types, dtypes and shapes in it."""
 
     def __init__(self, tree: Any, walker: Walker, cache: Cache, node: Node | None = None) -> None:
-        inventory, self._cache = Inventory(tree), cache
+        # A cycle would keep the function, and all that it closes over, until a collection.
+        inventory, self._cache = Inventory(tree), weakref.proxy(cache)
         leaves, own = engine().flatten(tree, None)
         self._node = node or own
         self._found = found = inventory.backend()

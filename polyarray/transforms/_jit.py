@@ -44,23 +44,17 @@ def jit(
     repeat = quick and quick.repeat
     latest: Plan | None = None
     previous: Any = None, None  # Calls that take turns would each make a plan in vain.
-    by_device = False
-
-    def again(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """From now on, give each device its own traces."""
-        nonlocal latest, by_device
-        latest, by_device = None, True
-        return compiled(*args, **kwargs)
+    by_device = False  # Whether a result's form has varied, so that each device has its own traces.
 
     @standing_for(fn)
     def compiled(*args: Any, **kwargs: Any) -> Any:
-        nonlocal latest, previous
+        nonlocal latest, previous, by_device
         if (plan := latest) is not None:
             try:
                 if (result := repeat(plan, args, kwargs)) is not plan:
                     return result
             except Differs:
-                return again(args, kwargs)
+                by_device = True
             latest = plan = result = None  # It would keep the old state alive.
         layout, node, leaves = bind.find(tree := {"args": args, "kwargs": kwargs})
         # A plan doesn't look at transient attributes.
@@ -88,7 +82,7 @@ def jit(
                 try:
                     outputs = trace.run(arrays + reached)
                 except Differs:
-                    return again(args, kwargs)
+                    latest, by_device = None, True
         if trace is not None and trace.run is not None:
             if trace.flat.changed:
                 outputs = trace.flat.settled(outputs, tree)

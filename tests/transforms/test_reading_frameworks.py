@@ -1,6 +1,8 @@
 """Python can't read a value whose gradient that would cut, and may read any other."""
 
+import gc
 import math
+import weakref
 from importlib import metadata
 
 import numpy as np
@@ -81,3 +83,20 @@ def test_tensorflow_may_check_the_values_that_it_differentiates():
         return tf.function(lambda: x * x)() * tf.cast(tf.get_static_value(x) > 0, x.dtype)
 
     assert plain(pa.grad(loss)(tf.constant(3.0))) == 6
+
+
+def test_a_derivative_lets_go_of_its_function_without_a_collection(x):
+    def gradient(held):
+        return pa.grad(lambda x: (x * held.value)[0] * np.pi)(x)
+
+    name = pa.backend_of(x).name
+    gradient(pa.variable(x, backend=name))  # A first call imports, which leaves cycles.
+    held = pa.variable(x, backend=name)
+    gc.disable()
+    try:
+        gradient(held)
+        alive = weakref.ref(held)
+        del held
+        assert alive() is None
+    finally:
+        gc.enable()

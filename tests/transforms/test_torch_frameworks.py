@@ -252,7 +252,7 @@ def test_the_form_of_a_result_may_depend_on_the_device(is_trace, repeats):
         x = torch.ones(2, device=device)
         for result in [compiled(x) for _ in range(repeats)]:
             assert list(result) == ["meta"] if x.is_meta else plain(result) == [[2, 2], "cpu"]
-    assert is_trace or len(traced) <= 4
+    assert is_trace or len(traced) <= 5
 
 
 def test_a_static_result_follows_a_parameter_and_the_grad_mode():
