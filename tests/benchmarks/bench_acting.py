@@ -1,5 +1,6 @@
 """What an RL program does millions of times on tiny arrays, beside each framework's own way."""
 
+import functools
 import itertools
 
 import jax
@@ -99,6 +100,8 @@ def differentiating(label, sizes, batch):
 
     yield Case(label, "torch.autograd.grad", ours, native, 0.9, FINE)
     yield Case(label, "torch.func.grad", ours, lambda: functional(parameters), 0.9, FINE)
+    replayed = functools.partial(pa.jit(gradient, fuse=False), policy, obs)
+    yield Case(label.replace("eager", "replayed"), "torch.autograd.grad", replayed, native, 1, FINE)
 
 
 def starting():
