@@ -9,6 +9,7 @@ import torch
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction, Options, Pullback
 from polyarray_torch._adapter import adapted
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._history import (
     History,
     derivatives_taken,
@@ -239,7 +240,3 @@ def _gradient(
 
     rest = outputs[drops_loss:]
     return outputs[:drops_loss] + (rest and _results(history, rest, outer)), pull
-
-
-def is_inexact(array: Array) -> bool:
-    return bool(array.is_floating_point() or array.is_complex())

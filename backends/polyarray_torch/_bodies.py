@@ -11,7 +11,8 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing, get_
 from torch.overrides import TorchFunctionMode
 
 from polyarray.backend import Array, FlatFunction, impure
-from polyarray_torch._autodiff import KeepsGradients, is_inexact
+from polyarray_torch._autodiff import KeepsGradients
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._graphs import Graph
 from polyarray_torch._modes import fake_mode
 from polyarray_torch._operands import map_tensors

@@ -13,6 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from polyarray import NestError
 from polyarray.backend import Array
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._private import inductor_decompositions, schema_of
 
 _aten = torch.ops.aten
@@ -29,9 +30,7 @@ Check = tuple[type[Exception], str]
 
 
 def _is_integral(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and not (
-        value.is_floating_point() or value.is_complex() or value.dtype is torch.bool
-    )
+    return isinstance(value, torch.Tensor) and not (is_inexact(value) or value.dtype is torch.bool)
 
 
 class _Guard(torch.fx.Interpreter):  # type: ignore[misc]

@@ -26,3 +26,7 @@ def from_host(host: HostArray) -> Array:
         return torch.from_numpy(host.view(f"i{host.itemsize}")).view(native)
     # On Linux, torch refuses `ulonglong`, which NumPy holds equal to `uint64`.
     return torch.from_numpy(host.view(np.uint64) if native is torch.uint64 else host)
+
+
+def is_inexact(array: Array) -> bool:
+    return bool(array.is_floating_point() or array.is_complex())

@@ -14,6 +14,7 @@ import torch
 from polyarray import BackendError
 from polyarray.backend import Array, Options
 from polyarray_torch._adapter import adapted
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._operands import tensors_in
 from polyarray_torch._replay import is_view, writes
 
@@ -187,7 +188,7 @@ def _union(masks: Iterable[int]) -> int:
 
 def _may_have_gradient(node: Any, stops: Collection[Any]) -> bool:
     return getattr(node.target, "overloadpacket", None) not in stops and any(
-        x.is_floating_point() or x.is_complex() for x in tensors_in(node.meta.get("val"))
+        is_inexact(x) for x in tensors_in(node.meta.get("val"))
     )
 
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 from polyarray.backend import Array
 from polyarray_torch import _windows
 from polyarray_torch._attention import attention
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._modes import is_readable
 
 
@@ -75,9 +76,8 @@ class TorchKernels:
 
     def einsum(self, *arrays: Array, pattern: str) -> Array | None:
         # It would sum integers in int64, and plans its steps from the sizes.
-        is_inexact = arrays[0].is_floating_point() or arrays[0].is_complex()
         is_sized = all(isinstance(size, int) for x in arrays for size in x.shape)
-        return torch.einsum(pattern, *arrays) if is_inexact and is_sized else None
+        return torch.einsum(pattern, *arrays) if is_inexact(arrays[0]) and is_sized else None
 
     def pad(self, x: Array, widths: tuple[tuple[int, int], ...], value: Any) -> Array:
         return torch.constant_pad_nd(x, [end for ends in reversed(widths) for end in ends], value)

@@ -8,6 +8,7 @@ import torch
 
 from polyarray.backend import Array, Cell, Extra, ModelState, Part
 from polyarray_keras import KerasModels, is_keras, layer_weights, set_trainable
+from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._modes import is_traced
 from polyarray_torch._private import (
     COMPILED,
@@ -85,7 +86,7 @@ class TorchModels(KerasModels):
             weights = [weight for weight in model.weights if id(weight.value) in chosen]
             variables = [weight.value for weight in set_trainable(model, weights, trainable)]
         for x in variables:
-            if isinstance(x, torch.nn.Parameter) and (x.is_floating_point() or x.is_complex()):
+            if isinstance(x, torch.nn.Parameter) and is_inexact(x):
                 x.requires_grad_(trainable)
                 if not trainable:
                     x.grad = None  # An optimizer steps any parameter that has one.
@@ -178,7 +179,7 @@ def _stream(generator: torch.Generator) -> Extra:
 
 def _disguise(array: Any, is_variable: bool, trains: bool) -> None:
     """A model's code may pick its parameters by their class or their flag."""
-    if trains and not array.requires_grad and (array.is_floating_point() or array.is_complex()):
+    if trains and not array.requires_grad and is_inexact(array):
         array.requires_grad = True
     own = vars(array)
     if is_variable:

@@ -8,7 +8,7 @@ from numpy import ndarray
 
 from polyarray import BackendError
 from polyarray.backend import Array, FlatFunction
-from polyarray_torch._dtypes import from_host
+from polyarray_torch._dtypes import from_host, is_inexact
 from polyarray_torch._generator import plain_draws
 from polyarray_torch._history import Dependence, History, derivatives_taken, sources_of, stand_in
 from polyarray_torch._memory import apart, shared, without_writes
@@ -124,7 +124,7 @@ def trace(fn: FlatFunction, specs: list[tuple[Any, Any]], history: History) -> F
         scope = SymbolicScope()
         examples = [scope.tensor(*spec, device) for spec, device in zip(specs, devices)]
         for example in examples:
-            example.requires_grad_(flows and (example.is_floating_point() or example.is_complex()))
+            example.requires_grad_(flows and is_inexact(example))
         with torch.set_grad_enabled(flows), plain_draws():
             recorded = Recorded(fn, examples, "symbolic", history)
         if pinned := scope.pinned():

@@ -155,7 +155,7 @@ def host_values(value: Any) -> HostArray:
     return _read(value, source)[0]
 
 
-def known_values(array: Array, backend: Backend) -> HostArray | None:
+def known_values(array: Array) -> HostArray | None:
     """Give an array's values for a check, unless it is traced or, like a meta tensor, has none."""
     try:
         return None if is_traced(array) else host_values(array)
@@ -250,7 +250,7 @@ def cast(
             device = target.devices().get(place)
         return adopt(host, target, device)
     if not _dtypes.holds_exactly(stored, found):
-        if (values := known_values(value, source)) is not None:
+        if (values := known_values(value)) is not None:
             _dtypes.private_copy(values, stored)  # Only for its check of the range.
         elif not _dtypes.is_inexact(stored):
             raise ConversionError(

@@ -204,7 +204,7 @@ def categorical(key: Array, logits: Any, axis: int = -1) -> Array:
         backend.narrow(FLOAT64) if given.dtype == FLOAT64 else FLOAT32, backend, key
     )
     top = xp.max(scores, axis=axis, keepdims=True)
-    known = values_to_check(top, backend) if given.known is None else given.known
+    known = values_to_check(top) if given.known is None else given.known
     if known is not None:
         _require_a_choice(known, axis)
     # Beside large logits, the noise would be rounded away.

@@ -46,7 +46,7 @@ class Operand:
             dtype, self.shape = self.known.dtype, self.known.shape
         else:
             dtype, self.shape = source.numpy_dtype(value.dtype), usable_shape(value, source)
-            self.known = values_to_check(value, source) if reads else None
+            self.known = values_to_check(value) if reads else None
         if dtype is None or category(dtype) not in ("int", "int" if integers else "float"):
             found = (dtype or value.dtype) if owner(type(value)) else type(value).__name__
             fix = "; pass its .value" if isinstance(value, Variable) else ""
@@ -92,9 +92,9 @@ class Operand:
         return on_keys_device(array, backend, key)
 
 
-def values_to_check(array: Array, backend: Backend) -> HostArray | None:
+def values_to_check(array: Array) -> HostArray | None:
     """Inside a transform, only some frameworks could read an array that isn't traced."""
-    return known_values(array, backend) if running_backend() is None else None
+    return known_values(array) if running_backend() is None else None
 
 
 def _traced_scalar(number: float, dtype: DType, backend: Backend, key: Array) -> Array:

@@ -87,7 +87,7 @@ def _piece(path: Path, field: Field, leaf: Any) -> tuple[Array, tuple[Any, ...]]
     if shape is None or rank < 0 or not shape_fits(shape[rank:], field.shape, {}):
         raise wrong_shape(field, path, dtype, shape, batched=True)
     if field.kind == "choice":
-        check_choices(field, known_values(array, backend), dtype, path)
+        check_choices(field, known_values(array), dtype, path)
         if type(array) is np.ndarray and not field.shape:
             return _host_one_hots(field, array), shape
     rows = backend.xp.reshape(array, (*usable_shape(array, backend)[:rank], math.prod(field.shape)))
@@ -186,7 +186,7 @@ def _read_numbers(field: Field, path: Path, columns: Array, backend: Backend) ->
     if not is_inexact(stored):
         if is_inexact(backend.numpy_dtype(columns.dtype)):
             columns = xp.round(columns)
-        if (values := known_values(columns, backend)) is not None:
+        if (values := known_values(columns)) is not None:
             least, most = dtype_limits(stored)
             # Unlike `most`, the integer after it is exact as a float.
             is_lost = ~((values >= np.float64(least)) & (values < np.float64(most + 1)))
@@ -207,7 +207,7 @@ def _read_choices(field: Field, path: Path, columns: Array, backend: Backend) ->
         columns = xp.take(columns, constant(places, backend, columns), axis=columns.ndim - 1)
     batch = usable_shape(columns, backend)[:-1]
     hots = xp.reshape(columns, (*batch, *field.shape, widest))
-    if (values := known_values(hots, backend)) is not None:
+    if (values := known_values(hots)) is not None:
         is_blank = ~values.any(-1) | (values != values).any(-1)
         if is_blank.any():
             index = np.unravel_index(is_blank.argmax(), is_blank.shape)

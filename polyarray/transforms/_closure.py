@@ -271,7 +271,7 @@ def _reader(slot: Slot) -> Any:
 def _contents(slot: Slot) -> Static:
     value = _reader(slot)()
     backend = numeric_owner(value)
-    return Static(value if backend is None else known_values(value, backend))
+    return Static(value if backend is None else known_values(value))
 
 
 def _size_of(array: Array, backend: Backend) -> int:
