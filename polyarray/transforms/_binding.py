@@ -46,7 +46,7 @@ class Layout:
 
     def __init__(self, tree: Any, walker: Walker, cache: Cache, node: Node | None = None) -> None:
         # A cycle would keep the function, and all that it closes over, until a collection.
-        inventory, self._cache = Inventory(tree), weakref.proxy(cache)
+        inventory, self._cache = Inventory(tree), weakref.ref(cache)
         leaves, own = engine().flatten(tree, None)
         self._node = node or own
         self._found = found = inventory.backend()
@@ -99,7 +99,8 @@ class Layout:
         if route[2] is None:
             types = tuple([type(leaves[place]) for place in self.static_places])
             alike: Any = self.backend, modes, self._node, self.places, types, *map(form_of, arrays)
-            route = self._route = modes, route[1], self._cache.token(alike)
+            cache: Any = self._cache()
+            route = self._route = modes, route[1], cache.token(alike)
         return (route[2], statics(leaves)) if statics else route[2], arrays
 
     def staging(self, leaves: list[Any]) -> tuple[Hashable, Conversions] | None:
