@@ -87,6 +87,12 @@ def _spelled_out(rule: Callable[..., Array], like: Array, writes: bool) -> Calla
     return spelled_out
 
 
+def _rounded(operand: Any, dtype: Any) -> Any:
+    """Inductor would keep all the digits of a number beside a 16-bit array."""
+    is_number = isinstance(operand, (int, float))
+    return torch.tensor(operand, dtype=dtype, device="cpu").item() if is_number else operand
+
+
 def precise(module: Any) -> Any:
     """Change a graph, and give it back."""
     for node in module.graph.nodes:
@@ -94,6 +100,7 @@ def precise(module: Any) -> Any:
         if getattr(node.target, "namespace", None) == "aten" and torch.is_tensor(like):
             name = node.target.overloadpacket.__name__
             if like.is_floating_point() and (rule := _rule_for(node, name.removesuffix("_"))):
+                node.args = tuple([_rounded(x, like.dtype) for x in node.args])
                 node.target = _spelled_out(rule, like, name.endswith("_"))
     module.recompile()
     return module
