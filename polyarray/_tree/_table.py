@@ -26,7 +26,7 @@ BULK = 4096
 """A walk for a call leaves a container with more items than this unopened."""
 _STEPS = 64
 
-Reach = Literal["data", "held", "call", "own code"]
+Reach = Literal["data", "held", "call", "own call", "own code"]
 
 _CONTAINERS = (dict, list, set, collections.deque)
 _CODE = (types.FunctionType, types.MethodType, types.ModuleType, type, functools.partial)
@@ -53,7 +53,8 @@ class Table:
     With `"call"` it is what calling them may read. Classes and globals count too, but an attribute
     counts only once some code on the way mentions its name, or works names out as it runs. An
     installed library's globals are constants, and all of one of its callable objects counts, since
-    its code isn't read. `"own code"` leaves a library's objects unopened.
+    its code isn't read. `"own call"` leaves a framework's objects unopened. So does `"own code"`,
+    which opens bulk data.
 
     Args:
         roots: The values. With `paths`, each has a path that begins those of its slots.
@@ -75,6 +76,7 @@ class Table:
         self.wrapped: list[Any] = []
         """The functions inside a library's wrapper objects."""
         self._reach, self._whole, self._ends = reach, whole, ends
+        self._skips_bulk = reach in ("call", "own call", "held")
         self._frameworks = {"polyarray", "numpy", "keras", *[x for x, _ in active_backends()]}
         self._seen: dict[int, Slot] = {}
         self._waiting: dict[str, list[tuple[Slot, Part]]] = collections.defaultdict(list)
@@ -229,7 +231,7 @@ class Table:
             self._texts.add(value)
         if issubclass(cls, (str, bytes)) or id(value) in self._ends:
             return
-        if self._reach in ("call", "held") and issubclass(cls, _CONTAINERS) and _is_bulk(value):
+        if self._skips_bulk and issubclass(cls, _CONTAINERS) and _is_bulk(value):
             slot.role = "bulk"
             return
         # Each place that holds a tuple is rewritten by itself, so each has its own slots.
@@ -254,7 +256,7 @@ class Table:
 
     def _open_items(self, slot: Slot) -> bool:
         value = slot.value
-        is_long = isinstance(value, tuple) and len(value) > BULK and self._reach == "call"
+        is_long = isinstance(value, tuple) and len(value) > BULK and "call" in self._reach
         if is_long and set(map(type, value)) <= {int, float, str}:
             return True  # Nothing in it can change.
         parts = _slots.items_of(value)
@@ -393,7 +395,7 @@ class Table:
         if is_theirs and package_of(cls.__module__) in sys.stdlib_module_names - _DATA_PACKAGES:
             return self._open_standard(slot) if self._reach == "call" else None
         is_framework = not is_module and not self._frameworks.isdisjoint(packages_of(cls))
-        if is_framework and self._reach in ("own code", "held"):
+        if is_framework and self._reach in ("own call", "own code", "held"):
             return None
         coded = [base for base in theirs if base.__module__ not in ("builtins", "typing")]
         dispatches = any(name in vars(base) for base in coded for name in _DISPATCHERS)

@@ -57,6 +57,8 @@ class Reach:
         self._kept: tuple[Table, list[Any]] | None = None
         self.closure: Any = None
         """What `jit` has made of the table."""
+        self.readers: Any = None
+        """What an eager derivative has found of NumPy in the function's code."""
         self.varies = False
         """Whether the calls may differ in the objects among their arguments."""
 

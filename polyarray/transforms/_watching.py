@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from polyarray._errors import BackendError
-from polyarray._tree import Slot, package_of
+from polyarray._tree import Objects, Slot, Table, is_library, package_of
 from polyarray.backend import CUTS_A_GRADIENT, Array, FlatFunction, is_traced, owner
 from polyarray.transforms._binding import Call
 
@@ -26,7 +26,7 @@ def watched(fn: FlatFunction, call: Call, wanted: list[int]) -> FlatFunction:
     # A trace has no values to read, and an outer derivative is watching already.
     if not is_exposed or is_traced(call.arrays[wanted[0]]):
         return fn
-    slots = [x for x in call.table().slots if _is_reader(x.value) and _is_users(x)]
+    slots = _names_of_readers(call)
 
     def run(arrays: list[Array]) -> list[Array]:
         written = [x.put(_stand_in(x.value)) for x in slots if x.now() is x.value]
@@ -38,6 +38,24 @@ def watched(fn: FlatFunction, call: Call, wanted: list[int]) -> FlatFunction:
                     slot.put(old)
 
     return run if slots else fn
+
+
+def _names_of_readers(call: Call) -> list[Slot]:
+    """Walk only the user's code. All of a Keras model would take longer than its gradient."""
+    reach = call.layout.reach
+    objects, table, roots, slots = reach.readers or (None, None, [], [])
+    objects = objects or Objects(call.node, call.leaves)
+    given = objects.all_in(call.node, call.leaves)
+    if table is None or not (table.holds() and all(map(operator.is_, given, roots))):
+        own = [
+            (path, x)
+            for path, x in zip([(), *objects.paths], [reach.walker.fn, *given])
+            if not (isinstance(x, type) and is_library(x.__module__))
+        ]
+        table = Table(*[x for _, x in own], reach="own call", paths=[path for path, _ in own])
+        slots = [x for x in table.slots if _is_reader(x.value) and _is_users(x)]
+        reach.readers = objects, table, given, slots
+    return list(slots)
 
 
 def _is_users(slot: Slot) -> bool:

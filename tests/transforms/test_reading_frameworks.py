@@ -100,3 +100,17 @@ def test_a_derivative_lets_go_of_its_function_without_a_collection(x):
         assert alive() is None
     finally:
         gc.enable()
+
+
+def test_a_read_is_found_in_a_module_and_in_a_function_that_is_swapped(x):
+    class Reader(pa.Module):
+        def __call__(self, x):
+            return self.read(x) * x[0]
+
+    reader, data = Reader(), list(range(2_000_000))
+    gradient = pa.grad(lambda x, reader: reader(x) + data[0])
+    reader.read = lambda _: 2
+    assert plain(gradient(x, reader)) == [2, 0]
+    reader.read = CUTTING["ufunc"]
+    with pytest.raises(pa.BackendError, match="has_aux=True"):
+        gradient(x, reader)
