@@ -76,6 +76,9 @@ HOLDERS = {
 }
 """For each private attribute, makes an object that must have it."""
 
+BEFORE_IS_TREE_NODE = {"from_iter", "jax._src.tree_util._registry"}
+"""A JAX that has public ways to these needs those instead."""
+
 NAMES = [
     (framework, name)
     for framework, package in PACKAGES.items()
@@ -86,7 +89,11 @@ NAMES = [
 
 @pytest.mark.parametrize(("owner", "name"), NAMES)
 def test_the_framework_still_has_the_private_name(owner, name):
-    if "." in name:
+    if name in BEFORE_IS_TREE_NODE and hasattr(
+        pkgutil.resolve_name("jax.tree_util"), "is_tree_node"
+    ):
+        assert pkgutil.resolve_name("jax.tree_util.PyTreeDef.from_node_data_and_children")
+    elif "." in name:
         assert pkgutil.resolve_name(name) is not None
     else:
         assert hasattr(HOLDERS[owner][name](), name), f"{owner} no longer has {name}"

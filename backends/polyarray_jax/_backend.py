@@ -203,7 +203,9 @@ def _devices() -> dict[str, Any]:
 
 
 _array_type = functools.lru_cache(1024)(jax.core.ShapedArray)
-_whole_on = functools.cache(jax.sharding.SingleDeviceSharding)
+_whole_on = functools.cache(
+    getattr(jax.sharding, "make_single_device_sharding", None) or jax.sharding.SingleDeviceSharding
+)
 
 
 @functools.cache

@@ -10,6 +10,9 @@ from polyarray.backend import Flatten, Keyed, Unflatten
 from polyarray_jax import _private
 from polyarray_jax._sharing import with_repeats, without_repeats
 
+_IS_PUBLIC = hasattr(tree_util, "is_tree_node")
+_LEAF = tree_util.tree_structure(0)
+
 
 class _Repeating(NamedTuple):
     """The data of a model whose repeated variables were taken out."""
@@ -19,7 +22,7 @@ class _Repeating(NamedTuple):
 
 class JaxNest(Nest):
     def is_node_type(self, cls: type) -> bool:
-        return _private.is_node_type(cls)
+        return bool(tree_util.is_tree_node(cls)) if _IS_PUBLIC else _private.is_node_type(cls)
 
     def flatten(self, node: Any) -> tuple[Sequence[Hashable], Sequence[Any], Any]:
         single = without_repeats(node)
@@ -32,7 +35,11 @@ class JaxNest(Nest):
     def unflatten(self, cls: type, aux: Any, children: Sequence[Any]) -> Any:
         if isinstance(aux, _Repeating):
             return with_repeats(self.unflatten(cls, aux.aux, children))
-        return _private.unflatten(cls, aux, tuple(children))
+        if not _IS_PUBLIC:
+            return _private.unflatten(cls, aux, tuple(children))
+        build = tree_util.PyTreeDef.from_node_data_and_children
+        shape = build(tree_util.default_registry, (cls, aux), [_LEAF] * len(children))
+        return shape.unflatten(children)
 
     def register(self, cls: type, flatten: Flatten, unflatten: Unflatten) -> None:
         def flatten_with_keys(node: Any) -> tuple[list[Any], Any]:

@@ -3,9 +3,9 @@
 import operator
 from typing import Any
 
+from jax._src import tree_util
 from jax._src.lib import xla_client
 from jax._src.numpy.ufuncs import _power
-from jax._src.tree_util import _registry
 
 POWER = _power.__name__
 """The name of the compiled function that `**` calls."""
@@ -19,10 +19,12 @@ def put_whole(kind: Any, sharding: Any, host: Any, device: Any) -> Any:
     return xla_client.batched_device_put(kind, sharding, [host], [device], False)
 
 
+# Releases that have no `is_tree_node` keep their node types in this dict, which later ones lack.
+
+
 def is_node_type(cls: type) -> bool:
-    return cls in _registry
+    return cls in tree_util._registry
 
 
 def unflatten(cls: type, aux: Any, children: tuple[Any, ...]) -> Any:
-    """The public way, through a PyTreeDef, is missing from JAX 0.7."""
-    return _registry[cls].from_iter(aux, children)
+    return tree_util._registry[cls].from_iter(aux, children)

@@ -107,7 +107,7 @@ def _are_together(arrays: list[Array]) -> bool:
     if any(issubclass(cls, jax.core.Tracer) for cls in set(map(type, arrays))):
         return False
     shardings = [array.sharding for array in arrays]
-    is_whole = isinstance(shardings[0], jax.sharding.SingleDeviceSharding)
+    is_whole = isinstance(arrays[0].device, jax.Device)
     return is_whole and shardings.count(shardings[0]) == len(shardings)
 
 
