@@ -1,7 +1,7 @@
 """Arrays, variables, devices and placeholders in TensorFlow."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -210,6 +210,9 @@ class TensorFlowBackend(TensorFlowLoops, TensorFlowDerivatives):
         if tf.executing_eagerly() or tf.inside_function():
             return described
         return [tf.compat.v1.placeholder(s.dtype, s.shape, s.name) for s in described]
+
+    def modes(self) -> Hashable:
+        return bool(tf.config.functions_run_eagerly())
 
     def jit(self, fn: FlatFunction, options: Options) -> FlatFunction:
         return _transforms.jit(fn, bool(options.fuse))

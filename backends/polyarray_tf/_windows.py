@@ -71,7 +71,7 @@ def max_pool(x: Array, window: Sizes, stride: Sizes, padding: Pairs) -> Array | 
     pool = functools.partial(raw.MaxPool, ksize=[1, *window, 1], **options)
     # The kernel passes over NaN, and starts from the lowest finite number.
     if tf.executing_eagerly():
-        return pool(input=x) if math.isfinite(tf.reduce_sum(x)) else None
+        return pool(input=x) if tf.math.is_finite(tf.reduce_sum(x)) else None
     result, values = pool(input=x), tf.stop_gradient(x)
 
     def missed() -> Array:

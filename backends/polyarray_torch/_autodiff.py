@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from polyarray import BackendError
-from polyarray.backend import Array, FlatFunction, Options, Pullback
+from polyarray.backend import CUTS_A_GRADIENT, Array, FlatFunction, Options, Pullback
 from polyarray_torch._adapter import adapted
 from polyarray_torch._dtypes import is_inexact
 from polyarray_torch._history import (
@@ -43,11 +43,7 @@ class KeepsGradients(Operators):
             if fn in _LOOKUPS:  # Gradients are dense, and a sparse one passes through few steps.
                 kwargs = {**kwargs, "sparse": False}
             elif fn in _READERS and args[0].requires_grad and is_traced(args[0]):
-                raise BackendError(
-                    "a value that is being differentiated can't become a Python number, through "
-                    "which no gradient flows; keep it an array, return it with has_aux=True, or "
-                    "put pa.stop_gradient around it"
-                )
+                raise BackendError(CUTS_A_GRADIENT)
             elif isinstance(args[0], (list, tuple)) and (
                 tensors := list(filter(is_inexact, tensors_in(args[0])))
             ):
