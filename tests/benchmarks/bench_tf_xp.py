@@ -1,5 +1,7 @@
 """Eager calls of `polyarray_tf.xp` on small tensors, beside the TensorFlow calls they stand for."""
 
+import functools
+
 import tensorflow as tf
 from measuring import Case
 
@@ -29,4 +31,7 @@ def cases():
     ]
     for label, peer_name, ours, peer in calls:
         yield Case(f"xp.{label}", peer_name, ours, peer, FLOOR)
+    for name in ("greater", "maximum"):
+        ours, peer = [functools.partial(getattr(space, name), x, 0.0) for space in (xp, tf)]
+        yield Case(f"xp.{name} with a number", f"tf.{name}", ours, peer, None)
     yield Case("xp.stack of 256", "tf.stack", lambda: xp.stack(rows), lambda: tf.stack(rows), FLOOR)
