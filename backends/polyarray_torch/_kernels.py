@@ -17,8 +17,10 @@ from polyarray_torch._modes import is_readable
 def _masking(kernel: Callable[..., Array], x: Array, axis: int, fill: float) -> Array:
     """Run a kernel that gives NaN for a row of `-inf`, and put `fill` there."""
     if is_readable(x):
+        # The operand is quicker to look at than the result, which other cores have just written.
+        starts_open = x.detach().select(axis, 0).sum().item() > -math.inf
         result = kernel(x, axis)
-        if not math.isnan(result.detach().select(axis, 0).sum()):
+        if starts_open or not math.isnan(result.detach().select(axis, 0).sum()):
             return result
     is_masked = x.detach().amax(axis, keepdim=True) == -math.inf
     return kernel(x.masked_fill(is_masked, 0), axis).masked_fill(is_masked, fill)
